@@ -1,0 +1,1 @@
+"""From files on disk to batches: readers, checks, augmentation and the pipeline."""

@@ -1,0 +1,62 @@
+"""The Grain pipeline. A batch is a pure function of the seed and the step, whatever the workers and hosts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import cv2
+import grain
+import numpy as np
+
+from ssod_jax.types import Batch, Sample
+
+
+class Sampler(Protocol):
+    """Makes one epoch's samples. It is pickled to the workers, and computes nothing in JAX."""
+
+    def __len__(self) -> int: ...
+
+    def sample(self, index: int, rng: np.random.Generator) -> Sample:
+        """Depends on its arguments alone."""
+
+    def image_id(self, index: int) -> str:
+        """Names the image behind a sample, for error messages."""
+
+
+@dataclass(frozen=True)
+class Batches:
+    """An endless sequence of batches, shuffled anew each epoch. Each host builds only its own rows."""
+
+    sampler: Sampler
+    batch_size: int
+    seed: int
+    host: int = 0
+    hosts: int = 1
+
+    def indices(self, step: int) -> list[int]:
+        """The sampler's indices for all rows of a step."""
+        order = grain.MapDataset.range(len(self.sampler)).shuffle(self.seed).repeat()
+        return [order[step * self.batch_size + row] for row in range(self.batch_size)]
+
+    def at(self, step: int) -> Batch:
+        cv2.setNumThreads(0)  # Batches are already built in parallel.
+        indices, share = self.indices(step), self.batch_size // self.hosts
+        samples = [
+            self.sampler.sample(indices[row], np.random.default_rng([self.seed, step, row]))
+            for row in range(self.host * share, (self.host + 1) * share)
+        ]
+        return {key: np.stack([sample[key] for sample in samples]) for key in samples[0]}
+
+    @contextmanager
+    def stream(self, start: int, workers: int) -> Iterator[Iterator[Batch]]:
+        """Prefetches from step `start` on, in `workers` processes or, with none, in a thread."""
+        steps = grain.MapDataset.range(start, 2**40).map(self.at)
+        dataset = steps.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=2 if workers else 4))
+        if workers:
+            dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(workers, per_worker_buffer_size=2))
+        iterator = iter(dataset)
+        try:
+            yield iterator
+        finally:
+            iterator.close()

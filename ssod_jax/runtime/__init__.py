@@ -1,0 +1,1 @@
+"""Everything that prediction needs around the network. None of it imports JAX."""
