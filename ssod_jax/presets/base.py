@@ -16,6 +16,7 @@ def base_config(detector: str) -> ConfigDict:
                 "holdout": 0.1,
                 "classes": (),
                 "masks": "",
+                "task": "detection",
                 "image_size": 320,
                 "workers": -1,
             },
@@ -39,6 +40,7 @@ def base_config(detector: str) -> ConfigDict:
                 "patience": 0,
                 "log_every": 10,
                 "save_seconds": 120.0,
+                "keep": 1,
             },
         }
     )

@@ -1,0 +1,166 @@
+"""Augmentation that moves an image, its boxes and its mask together.
+
+Every geometric change is a window on the original image, which may reach past its edges, drawn onto a canvas. So
+each pixel is resampled once, and the mask by nearest neighbour, which invents no values.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssod_jax.ops.boxes import area, centres, iou, sizes
+from ssod_jax.runtime.resizing import stretch
+from ssod_jax.types import IGNORE, Boxes, Example, Image, Mask
+
+CROPS = ("ssd", "scale", "none")
+FILL = (124, 116, 104)
+"""ImageNet's mean colour, for the canvas outside the image."""
+SSD_OVERLAPS = (None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9)
+SSD_TRIES = 50
+RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+YIQ_TO_RGB = np.linalg.inv(RGB_TO_YIQ)
+
+Window = Float[np.ndarray, "4"]
+
+
+class View(NamedTuple):
+    image: Image
+    boxes: Boxes
+    labels: Int[np.ndarray, " n"]
+    mask: Mask
+
+
+def holds_centre(window: Float[np.ndarray, "... 4"], boxes: Boxes) -> np.ndarray:
+    return ((centres(boxes) >= window[..., :2]) & (centres(boxes) <= window[..., 2:])).all(axis=-1)
+
+
+def fill_boxes(boxes: Boxes, values: Int[np.ndarray, " n"], width: int, height: int) -> Mask:
+    """A mask for an image that has none: its boxes filled in, the smaller on top."""
+    mask, corners = np.zeros((height, width), np.uint8), boxes.round().astype(int).clip(0).tolist()
+    for index in np.argsort(-area(boxes), kind="stable"):
+        x0, y0, x1, y1 = corners[index]
+        mask[y0:y1, x0:x1] = min(values[index], IGNORE)
+    return mask
+
+
+def crop(example: Example, window: Window, width: int, height: int) -> View:
+    """What `window` shows, at the given size. An object stays if its centre is in the window."""
+    scale = np.array([width, height]) / sizes(window)
+    # Whole pixels of the image, and the whole pixels of the canvas that they land on.
+    source = window.round().clip(0, [example.width, example.height] * 2).astype(int)
+    source[:2] = source[:2].clip(max=[example.width - 1, example.height - 1])
+    source[2:] = np.maximum(source[2:], source[:2] + 1)
+    target = ((source.reshape(2, 2) - window[:2]) * scale).round().astype(int).ravel()
+    target[:2] = target[:2].clip(0, [width - 1, height - 1])
+    target[2:] = target[2:].clip(target[:2] + 1, [width, height])
+    taken, placed = (np.s_[y0:y1, x0:x1] for x0, y0, x1, y1 in (source, target))
+    scale, size = sizes(target) / sizes(source), tuple(sizes(target).tolist())
+    boxes = (example.boxes - np.tile(source[:2], 2)) * np.tile(scale, 2) + np.tile(target[:2], 2)
+    boxes = boxes.clip(0, [width, height] * 2).astype(np.float32)
+
+    pixels = cv2.resize(example.image.read()[taken], size, interpolation=_interpolation(scale.max()))
+    margins = target[1], height - target[3], target[0], width - target[2]
+    image = cv2.copyMakeBorder(pixels, *map(int, margins), cv2.BORDER_CONSTANT, value=FILL)
+    if example.mask is None:
+        mask = fill_boxes(boxes, np.where(example.crowd, IGNORE, example.labels + 1), width, height)
+    else:
+        mask = np.zeros((height, width), np.uint8)
+        mask[placed] = cv2.resize(example.mask.read()[taken], size, interpolation=cv2.INTER_NEAREST_EXACT)
+    keep = example.trainable & holds_centre(window, example.boxes) & (sizes(boxes) > 0).all(axis=1)
+    return View(image, boxes[keep], example.labels[keep], mask)
+
+
+def _interpolation(scale: float) -> int:
+    """Bilinear is several times quicker, but aliases when it shrinks a long way."""
+    return cv2.INTER_AREA if scale < 1 / 3 else cv2.INTER_LINEAR
+
+
+def whole(example: Example) -> Window:
+    return np.array([0.0, 0.0, example.width, example.height])
+
+
+def plain_view(example: Example, size: int) -> View:
+    """The image exactly as prediction sees it."""
+    return crop(example, whole(example), size, size)._replace(image=stretch(example.image.read(), size))
+
+
+def ssd_window(example: Example, rng: np.random.Generator) -> Window:
+    """SSD's recipe: half the time zoom out by up to 4, then crop so as to overlap an object by a random amount."""
+    extent = whole(example)[2:]
+    canvas = extent * (rng.uniform(1, 4) if rng.random() < 0.5 else 1)
+    corner = (extent - canvas) * rng.random(2)
+    least, boxes = SSD_OVERLAPS[rng.integers(len(SSD_OVERLAPS))], example.boxes[example.trainable]
+    if least is not None and len(boxes):
+        size = canvas * rng.uniform(0.3, 1, (SSD_TRIES, 2))
+        low = corner + (canvas - size) * rng.random((SSD_TRIES, 2))
+        windows = np.concatenate([low, low + size], axis=1)
+        overlapping = (iou(windows[:, None], boxes) >= least) & holds_centre(windows[:, None], boxes)
+        fit = overlapping.any(axis=1) & (size.max(axis=1) <= 2 * size.min(axis=1))
+        if fit.any():
+            return windows[fit.argmax()]
+    return np.concatenate([corner, corner + canvas])
+
+
+def flipped(view: View) -> View:
+    boxes = view.boxes[:, [2, 1, 0, 3]] * np.float32([-1, 1, -1, 1]) + np.float32([view.image.shape[1], 0] * 2)
+    return View(cv2.flip(view.image, 1), boxes, view.labels, cv2.flip(view.mask, 1))
+
+
+def recoloured(image: Image, strength: float, rng: np.random.Generator) -> Image:
+    """Brightness, contrast, saturation and hue in one affine pass. At a strength of 1 the ranges are SSD's."""
+    brightness, contrast, saturation, hue = strength * rng.uniform(-1, 1, 4) * [32, 0.5, 0.5, np.radians(18)]
+    cos, sin = (1 + saturation) * np.cos(hue), (1 + saturation) * np.sin(hue)
+    matrix = (1 + contrast) * YIQ_TO_RGB @ np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]]) @ RGB_TO_YIQ
+    return cv2.transform(image, np.column_stack([matrix, np.full(3, brightness - 128 * contrast)]))
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    crop: str
+    zoom: tuple[float, float]
+    """For the "scale" crop: the least and the most that objects are enlarged by."""
+    aspect: float
+    """For the "scale" crop: the most that one axis is stretched against the other."""
+    flip: bool
+    colour: float
+    mosaic: float
+    """The share of samples that are tiled from four images."""
+
+    def view(self, examples: Sequence[Example], index: int, size: int, rng: np.random.Generator) -> View:
+        if rng.random() < self.mosaic:
+            view = self._mosaic([examples[i] for i in (index, *rng.integers(len(examples), size=3))], size, rng)
+        else:
+            view = crop(examples[index], self._window(examples[index], rng), size, size)
+        if self.flip and rng.random() < 0.5:
+            view = flipped(view)
+        return view._replace(image=recoloured(view.image, self.colour, rng)) if self.colour else view
+
+    def _window(self, example: Example, rng: np.random.Generator) -> Window:
+        if self.crop == "ssd":
+            return ssd_window(example, rng)
+        return self._zoomed(example, np.ones(2), rng) if self.crop == "scale" else whole(example)
+
+    def _zoomed(self, example: Example, share: Float[np.ndarray, "2"], rng: np.random.Generator) -> Window:
+        """A window for a tile that covers `share` of the canvas's width and height."""
+        zoom, aspect = np.exp(rng.uniform(*np.log(self.zoom))), self.aspect ** rng.uniform(-0.5, 0.5)
+        extent = whole(example)[2:]
+        size = extent * share / (zoom * np.array([aspect, 1 / aspect]))
+        corner = (extent - size) * rng.random(2)
+        return np.concatenate([corner, corner + size])
+
+    def _mosaic(self, examples: Sequence[Example], size: int, rng: np.random.Generator) -> View:
+        x, y = (size * rng.uniform(0.3, 0.7, 2)).astype(int).tolist()
+        cells = [(0, 0, x, y), (x, 0, size, y), (0, y, x, size), (x, y, size, size)]
+        image, mask, boxes, labels = np.empty((size, size, 3), np.uint8), np.empty((size, size), np.uint8), [], []
+        for example, (x0, y0, x1, y1) in zip(examples, cells, strict=True):
+            # Shrunk by a third, so that a tile shows most of its image.
+            share = 1.5 * np.array([x1 - x0, y1 - y0]) / size
+            tile = crop(example, self._zoomed(example, share, rng), x1 - x0, y1 - y0)
+            image[y0:y1, x0:x1], mask[y0:y1, x0:x1] = tile.image, tile.mask
+            boxes.append(tile.boxes + np.float32([x0, y0] * 2))
+            labels.append(tile.labels)
+        return View(image, np.concatenate(boxes), np.concatenate(labels), mask)

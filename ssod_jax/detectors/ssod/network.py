@@ -1,0 +1,64 @@
+"""The whole network: backbone, hourglass, prediction layers and segmentation branch."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt8
+
+from ssod_jax.detectors.ssod.hourglass import Hourglass, Level
+from ssod_jax.detectors.ssod.segmentation import Segmentation
+from ssod_jax.nn.blocks import ConvNorm
+from ssod_jax.nn.compute import Compute
+from ssod_jax.nn.conv import Conv
+from ssod_jax.nn.resnet import ResNet
+
+
+class Outputs(NamedTuple):
+    logits: Float[Array, "b n classes"]
+    offsets: Float[Array, "b n 4"]
+    mask: Float[Array, "b h w classes+1"] | None
+    attention: list[Float[Array, "b _ _"]]
+
+
+class Prediction(nn.Module):
+    """On each level, one 3×3 for classes and one for boxes (the paper's section 2.4)."""
+
+    boxes_per_cell: int
+    class_prior: tuple[float, ...]
+    """The logits that an untrained network gives: one for each class output."""
+    shared: bool
+    """Whether all levels use the same two layers."""
+    depth: int
+    """Hidden 3×3 layers before them, on each level."""
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, levels: list[Level], train: bool) -> tuple[Float[Array, "b n classes"], Float[Array, "b n 4"]]:
+        def layer(name: str, prior: tuple[float, ...]) -> Conv:
+            bias = nn.initializers.constant(jnp.array(prior * self.boxes_per_cell))
+            features, small = len(prior) * self.boxes_per_cell, nn.initializers.normal(0.003)
+            return Conv(features, 3, use_bias=True, kernel_init=small, bias_init=bias, compute=self.compute, name=name)
+
+        logits, offsets = [], []
+        for number, x in enumerate(levels):
+            if number == 0 or not self.shared:
+                classes, boxes = layer(f"classes{number}", self.class_prior), layer(f"boxes{number}", (0.0,) * 4)
+            for hidden in range(self.depth):
+                x = nn.relu(ConvNorm(x.shape[-1], 3, 1, self.compute, name=f"hidden{number}_{hidden}")(x, train))
+            logits.append(classes(x).reshape(x.shape[0], -1, len(self.class_prior)))
+            offsets.append(boxes(x).reshape(x.shape[0], -1, 4))
+        return jnp.concatenate(logits, axis=1).astype(jnp.float32), jnp.concatenate(offsets, axis=1).astype(jnp.float32)
+
+
+class Network(nn.Module):
+    backbone: ResNet
+    hourglass: Hourglass
+    prediction: Prediction
+    segmentation: Segmentation | None
+
+    def __call__(self, images: UInt8[Array, "b h w 3"], train: bool) -> Outputs:
+        """Under `jit`, an output that the caller drops is never computed, so the mask costs nothing unless used."""
+        levels, attention = self.hourglass(self.backbone(images, train), train)
+        mask = self.segmentation(levels, train) if self.segmentation else None
+        return Outputs(*self.prediction(levels, train), mask, attention)

@@ -1,0 +1,83 @@
+"""Convolution with BatchNorm, residual blocks, attention and upsampling."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ssod_jax.nn.compute import PORTABLE, Compute
+from ssod_jax.nn.conv import Conv
+
+Layer = tuple[int, int, int]
+"""Features, kernel and stride."""
+
+
+class ConvNorm(nn.Module):
+    features: int
+    kernel: int
+    stride: int = 1
+    compute: Compute = PORTABLE
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b h w c"], train: bool) -> Float[Array, "b y x f"]:
+        x = Conv(self.features, self.kernel, self.stride, compute=self.compute, name="conv")(x)
+        return nn.BatchNorm(not train, momentum=0.9, dtype=self.compute.activations, name="norm")(x)
+
+
+def bottleneck(inner: int, features: int, stride: int = 1) -> tuple[Layer, ...]:
+    return (inner, 1, 1), (inner, 3, stride), (features, 1, 1)
+
+
+def basic(features: int, stride: int = 1) -> tuple[Layer, ...]:
+    return (features, 3, stride), (features, 3, 1)
+
+
+def stack(x: Float[Array, "b h w c"], layers: Sequence[Layer], compute: Compute, train: bool) -> Float[Array, "b y x f"]:
+    """Adds `layers` to the calling module, with a ReLU between them and none after."""
+    for number, layer in enumerate(layers, 1):
+        x = ConvNorm(*layer, compute, name=f"layer{number}")(nn.relu(x) if number > 1 else x, train)
+    return x
+
+
+class Residual(nn.Module):
+    """`relu(x + layers(x))`, with a projection on the shortcut where the shape changes."""
+
+    layers: tuple[Layer, ...]
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b h w c"], train: bool) -> Float[Array, "b y x f"]:
+        y = stack(x, self.layers, self.compute, train)
+        stride = max(stride for _, _, stride in self.layers)
+        if stride > 1 or x.shape[-1] != y.shape[-1]:
+            x = ConvNorm(y.shape[-1], 1, stride, self.compute, name="shortcut")(x, train)
+        return nn.relu(x + y)
+
+
+class Attention(nn.Module):
+    """`(1 + M) · F`, where `M` is a sigmoid map over positions. It can stress features but never erase them."""
+
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, features: Float[Array, "b h w c"]) -> tuple[Float[Array, "b h w c"], Float[Array, "b h w"]]:
+        score = Conv(1, 1, use_bias=True, kernel_init=nn.initializers.zeros, compute=self.compute, name="score")
+        weight = nn.sigmoid(score(features))
+        return (1 + weight) * features, weight[..., 0]
+
+
+def upsample(x: Float[Array, "b h w c"], like: Float[Array, "b y x _"], compute: Compute) -> Float[Array, "b y x c"]:
+    """Nearest-neighbour enlargement that undoes stride-2 layers: each cell is repeated, and the overhang cut."""
+    batch, height, width, channels = x.shape
+    factor = 1
+    while height * factor < like.shape[1] or width * factor < like.shape[2]:
+        factor *= 2
+    if factor == 1:
+        return x
+    if compute == PORTABLE:
+        x = jax.image.resize(x, (batch, height * factor, width * factor, channels), "nearest")
+    else:  # The same values, but its gradient is a sum rather than a slow scatter.
+        x = jnp.repeat(jnp.repeat(x, factor, axis=1), factor, axis=2)
+    return x[:, : like.shape[1], : like.shape[2]]

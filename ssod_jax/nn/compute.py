@@ -1,0 +1,39 @@
+"""How the layers compute on this platform. The weights are float32, and the same, whatever is chosen."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpy._core._multiarray_umath import __cpu_features__ as cpu_features
+
+from ssod_jax.errors import unknown
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Compute:
+    dtype: Any = jnp.float32
+    """The type that convolutions multiply in."""
+    matmul: bool = False
+    """Whether a convolution may run as a matrix product, which pays on a CPU."""
+
+    @property
+    def activations(self) -> Any:
+        """A CPU has bfloat16 instructions for products alone, so there everything else stays float32."""
+        return jnp.float32 if self.matmul else self.dtype
+
+
+PORTABLE = Compute()
+"""Only operations that other runtimes know by name: for export."""
+
+
+def for_platform(precision: str = "auto", *, training: bool) -> Compute:
+    """`auto` is bfloat16 on accelerators, and for training on a CPU that has the instructions."""
+    if precision not in PRECISIONS:
+        raise unknown("train.precision", precision, PRECISIONS)
+    if jax.default_backend() != "cpu":
+        return Compute(jnp.float32 if precision == "float32" else jnp.bfloat16)
+    half = precision == "bfloat16" or (precision == "auto" and cpu_features.get("AVX512BF16", False))
+    return Compute(jnp.bfloat16 if half and training else jnp.float32, matmul=True)
