@@ -1,0 +1,42 @@
+"""A3Net's merging (section 3.5): a detection needs several windows that agree on its box."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssod_jax.ops.boxes import iou, sizes
+from ssod_jax.runtime.description import Vote
+from ssod_jax.types import Boxes
+
+
+def vote(
+    boxes: Boxes, scores: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"], rule: Vote
+) -> tuple[Boxes, Float[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+    """One detection for each group of at least `rule.votes` boxes, best first.
+
+    The best unused box gathers the unused boxes of its class that overlap it by more than `rule.iou`. The group's box
+    is their mean, weighted by score. Its score is the mean of the best `rule.votes`, so one sure window is not enough.
+    """
+    # In order of their left edges, the boxes that can overlap any one box form a short run.
+    order = np.argsort(boxes[:, 0], kind="stable")
+    boxes, scores, labels = boxes[order], scores[order], labels[order]
+    reach = sizes(boxes)[:, 0] * (1 - rule.iou) / max(rule.iou, 1e-3)
+    starts = np.searchsorted(boxes[:, 0], boxes[:, 0] - reach)
+    stops = np.searchsorted(boxes[:, 0], boxes[:, 2])
+
+    unused, groups = np.ones(len(boxes), bool), []
+    for leader in np.argsort(-scores, kind="stable").tolist():
+        if not unused[leader]:
+            continue
+        run = slice(starts[leader], stops[leader])
+        rivals = run.start + np.flatnonzero(unused[run] & (labels[run] == labels[leader]))
+        if len(rivals) < rule.votes:
+            continue
+        group = rivals[iou(boxes[rivals], boxes[leader]) > rule.iou]
+        if len(group) >= rule.votes:
+            unused[group] = False
+            groups.append(group)
+
+    merged = np.float32([np.average(boxes[group], axis=0, weights=scores[group] + 1e-9) for group in groups])
+    agreed = np.float32([np.sort(scores[group])[-rule.votes :].mean() for group in groups])
+    best = np.argsort(-agreed, kind="stable")
+    return merged.reshape(-1, 4)[best], agreed[best], labels[[group[0] for group in groups]][best]
