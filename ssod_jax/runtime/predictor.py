@@ -1,0 +1,119 @@
+"""The one predictor behind run folders and exported files."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, overload
+
+import numpy as np
+from jaxtyping import UInt8
+
+from ssod_jax.ops.boxes import sizes
+from ssod_jax.runtime import frames
+from ssod_jax.runtime.description import Description, Slide, Stretch, TopClass
+from ssod_jax.runtime.images import as_image
+from ssod_jax.runtime.merging import merge
+from ssod_jax.runtime.overlap import in_batches, map_ahead, usable_cores
+from ssod_jax.runtime.resizing import enlarge_heat, enlarge_mask, network_input
+from ssod_jax.types import Detections, Image, ImageSource
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+Picture: TypeAlias = "str | Path | np.ndarray | PIL.Image.Image | ImageSource"
+Candidates: TypeAlias = dict[str, np.ndarray]
+"""One image's "boxes" (n, 4) in the input's pixels, "scores" (n, classes), and any maps."""
+
+MOST_WORKERS = 8
+
+
+class Forward(Protocol):
+    def __call__(self, images: UInt8[np.ndarray, "b h w c"], maps: bool = False) -> Mapping[str, Any]:
+        """`Candidates` with a batch axis. The arrays may still be in the making, as JAX's are."""
+
+
+def _pixels(picture: Any) -> Image:
+    return picture.read() if hasattr(picture, "read") and hasattr(picture, "name") else as_image(picture)
+
+
+class Predictor:
+    """Call it on a path, an RGB array, a PIL image or a list of them. `stream` takes any number, lazily."""
+
+    def __init__(self, forward: Forward, description: Description, batch_size: int = 1, lanes: int = 1) -> None:
+        """`lanes` is how many threads may be inside `forward` at once."""
+        self.forward, self.description = forward, description
+        self.batch_size = batch_size if isinstance(description.input, Stretch) else 1
+        self._lanes = threading.Semaphore(lanes)
+        self._workers = max(lanes, min(usable_cores(), MOST_WORKERS))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.description.classes
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, images: list[Any] | tuple[Any, ...], threshold: float | None = None, maps: bool = False
+    ) -> list[Detections]: ...
+
+    @overload
+    def __call__(self, images: Picture, threshold: float | None = None, maps: bool = False) -> Detections: ...
+
+    def __call__(
+        self, images: Any, threshold: float | None = None, maps: bool = False
+    ) -> Detections | list[Detections]:
+        """`threshold` defaults to the one chosen on validation. `maps` adds the mask and the attention maps."""
+        if isinstance(images, list | tuple):
+            return list(self.stream(images, threshold, maps))
+        return self._detect((0, [images]), threshold, maps)[0]
+
+    def stream(
+        self, images: Iterable[Picture], threshold: float | None = None, maps: bool = False
+    ) -> Iterator[Detections]:
+        """In order. Some batches are read or merged while another is in the network."""
+        batches = enumerate(in_batches(images, self.batch_size))
+        for found in map_ahead(partial(self._detect, threshold=threshold, maps=maps), batches, self._workers):
+            yield from found
+
+    def candidates(self, inputs: Sequence[UInt8[np.ndarray, "h w c"]], maps: bool = False) -> list[Candidates]:
+        """Runs the network on what `network_input` made."""
+        needs = self.description.input
+        with self._lanes:
+            if isinstance(needs, Slide):
+                return [frames.candidates(self.forward, pixels, needs) for pixels in inputs]
+            outputs = self.forward(np.stack(inputs), maps=maps)
+        arrays = {name: np.asarray(values) for name, values in outputs.items()}
+        return [{name: values[row] for name, values in arrays.items()} for row in range(len(inputs))]
+
+    def detections(self, candidates: Candidates, width: int, height: int, threshold: float | None = None) -> Detections:
+        """Merges the candidates of an image of this size, and returns them in its pixels."""
+        description, extent = self.description, np.array([width, height] * 2, np.float32)
+        threshold = description.threshold if threshold is None else threshold
+        boxes, scores, labels = merge(candidates["boxes"], candidates["scores"], description, threshold)
+        if isinstance(description.merge, TopClass):
+            boxes = np.tile(extent * np.array([0, 0, 1, 1], np.float32), (len(scores), 1))
+        elif isinstance(description.input, Stretch):
+            boxes = boxes * (extent / description.input.size)
+        boxes = boxes.clip(0, extent)
+        keep = (scores >= threshold) & (sizes(boxes) > 0).all(axis=1)
+        maps = {
+            name: (enlarge_mask if name == "mask" else enlarge_heat)(values, width, height)
+            for name, values in candidates.items()
+            if name not in ("boxes", "scores")
+        }
+        return Detections(boxes[keep], scores[keep], labels[keep], description.classes, maps)
+
+    def _detect(self, batch: tuple[int, list[Picture]], threshold: float | None, maps: bool) -> list[Detections]:
+        number, pictures = batch
+        shapes, inputs = [], []
+        for image in map(_pixels, pictures):
+            shapes.append(image.shape)
+            inputs.append(network_input(image, self.description.input))
+        if number > 0 or len(inputs) > 1:  # A short batch would be one more shape to compile.
+            inputs += inputs[-1:] * (self.batch_size - len(inputs))
+        return [
+            self.detections(candidates, width, height, threshold)
+            for candidates, (height, width, _) in zip(self.candidates(inputs, maps), shapes, strict=False)
+        ]
