@@ -1,0 +1,98 @@
+"""A run folder, opened for reading. It needs neither the dataset nor the network, and runs no stored code."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import msgspec
+from ml_collections import ConfigDict
+
+from ssod_jax.data.dataset import Dataset
+from ssod_jax.data.sources import open_dataset
+from ssod_jax.data.splits import training_splits
+from ssod_jax.detectors import build_detector
+from ssod_jax.detectors.base import Detector, Variables
+from ssod_jax.runs import devices
+from ssod_jax.runs.checkpoints import Checkpoints
+from ssod_jax.runs.config import unflatten
+from ssod_jax.runs.forward import Network
+from ssod_jax.runs.logs import read_metrics
+from ssod_jax.runs.manifest import read_manifest
+from ssod_jax.runs.variables import abstract_variables
+from ssod_jax.runtime.description import Description
+from ssod_jax.runtime.predictor import Predictor
+from ssod_jax.types import Example
+
+SUMMARY_FILE = "summary.json"
+"""Written last: a run that has one is finished."""
+
+
+def configured_dataset(config: ConfigDict) -> Dataset:
+    return open_dataset(config.data.source, classes=config.data.classes, masks=config.data.masks)
+
+
+def configured_splits(config: ConfigDict, dataset: Dataset) -> tuple[Sequence[Example], Sequence[Example] | None]:
+    return training_splits(dataset, config.data.train_split, config.data.val_split, config.data.holdout)
+
+
+def summarise(step: int, minutes: float, best: dict[str, Any] | None) -> dict[str, Any]:
+    """`best` is the best checkpoint's record."""
+    best = best or {"step": step, "score": None, "scores": {}}
+    chosen = {"best_step": best["step"], "best_score": best["score"], "scores": best["scores"]}
+    return {"step": step, "minutes": minutes} | chosen
+
+
+@dataclass
+class Run:
+    path: Path
+    config: ConfigDict
+    classes: tuple[str, ...]
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        manifest = read_manifest(Path(path))
+        devices.start()
+        return cls(Path(path).resolve(), unflatten(manifest.config), manifest.classes)
+
+    @cached_property
+    def detector(self) -> Detector:
+        return build_detector(self.config, self.classes)
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / SUMMARY_FILE).exists()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """How far it got, and the validation scores of its best checkpoint."""
+        if self.finished:
+            return json.loads((self.path / SUMMARY_FILE).read_text())
+        latest = [{"step": 0, "minutes": 0.0}, *self.metrics()][-1]
+        return summarise(latest["step"], latest["minutes"], Checkpoints(self.path).best_record())
+
+    @property
+    def description(self) -> Description:
+        """With the threshold that validation chose."""
+        description, best = self.detector.description, Checkpoints(self.path).best_record()
+        return msgspec.structs.replace(description, threshold=best["threshold"]) if best else description
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return read_metrics(self.path)
+
+    def dataset(self) -> Dataset:
+        return configured_dataset(self.config)
+
+    def training_splits(self) -> tuple[Sequence[Example], Sequence[Example] | None]:
+        return configured_splits(self.config, self.dataset())
+
+    def variables(self, checkpoint: str | int = "best") -> Variables:
+        shelf, step = Checkpoints(self.path).find(checkpoint)
+        sharding = devices.Layout(jax.local_devices()).everywhere
+        return shelf.restore(step, "weights", abstract_variables(self.detector), sharding)
+
+    def predictor(self, checkpoint: str | int = "best") -> Predictor:
+        return Network(self.detector).predictor(self.variables(checkpoint), self.description)

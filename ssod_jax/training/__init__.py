@@ -1,0 +1,1 @@
+"""Training: state, optimizer, step, validation and the loop that joins them."""

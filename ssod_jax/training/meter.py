@@ -1,0 +1,60 @@
+"""Collects each step's figures without stalling the device, and refuses any that is not finite."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from ssod_jax.errors import UserError
+from ssod_jax.training.step import Figures
+
+STEPS_IN_FLIGHT = 2
+
+
+class Meter:
+    def __init__(self, image_ids: Callable[[int], list[str]], window: list[dict[str, float]]) -> None:
+        """`window` holds the figures of the steps since the last log row."""
+        self.image_ids, self.window = image_ids, window
+        self.in_flight: deque[tuple[int, Figures]] = deque()
+        self.durations: deque[float] = deque(maxlen=200)
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self.since = self.last_finish = time.monotonic()
+        self.steps, self.waited = 0, 0.0
+
+    def add(self, step: int, figures: Figures, waited: float) -> None:
+        self.in_flight.append((step, figures))
+        self.steps, self.waited = self.steps + 1, self.waited + waited
+        self.settle(STEPS_IN_FLIGHT - 1)
+
+    def settle(self, leave: int = 0) -> None:
+        """Waits for the steps that are still running."""
+        while len(self.in_flight) > leave:
+            step, arrays = self.in_flight.popleft()
+            figures = {name: float(value) for name, value in jax.device_get(arrays).items()}
+            if bad := [name for name, value in figures.items() if not math.isfinite(value)]:
+                raise UserError(
+                    f"Step {step} gave NaN or infinity in {', '.join(bad)}; that state was not saved. "
+                    f"Try a lower optimizer.learning_rate, or check these images: {', '.join(self.image_ids(step - 1))}"
+                )
+            self.window.append(figures)
+            self.durations.append(time.monotonic() - self.last_finish)
+            self.last_finish = time.monotonic()
+
+    def step_seconds(self) -> float:
+        """Leaves out the earlier steps, which compile and fill caches."""
+        return float(np.mean(list(self.durations)[(len(self.durations) + 1) // 3 :]))
+
+    def row(self, batch_size: int) -> dict[str, float]:
+        """The means since the last row. `data_wait` is the share of that time spent waiting for batches."""
+        self.settle()
+        seconds = time.monotonic() - self.since
+        row = {name: float(np.mean([figures[name] for figures in self.window])) for name in self.window[0]}
+        row |= {"images_per_second": self.steps * batch_size / seconds, "data_wait": self.waited / seconds}
+        self.window = []
+        self.restart_clock()
+        return row

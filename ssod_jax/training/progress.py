@@ -1,0 +1,41 @@
+"""What the user sees while a run trains: a bar on a terminal, and now and then a line anywhere else."""
+
+import logging
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger(__name__)
+
+LINE_SECONDS = 30
+
+
+class Display:
+    def __init__(self, visible: bool) -> None:
+        console = Console(stderr=True)
+        columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("left  {task.description}")
+        self.visible, self.last_line = visible, time.monotonic()
+        self.bar = Progress(*columns, console=console, disable=not (visible and console.is_terminal), transient=True)
+        self.task = self.bar.add_task("compiling", total=None)
+
+    def advance(self, step: int, total: int | None) -> None:
+        self.bar.update(self.task, completed=step, total=total)
+
+    def describe(self, figures: dict[str, float]) -> None:
+        text = f"loss {figures['loss']:.3f}, {figures['images_per_second']:.1f} images/s"
+        self.bar.update(self.task, description=text)
+        if self.visible and self.bar.disable and time.monotonic() - self.last_line > LINE_SECONDS:
+            task, self.last_line = self.bar.tasks[0], time.monotonic()
+            left = f" of {task.total}, {task.time_remaining / 60:.1f} min left" if task.time_remaining else ""
+            log.info("Step %d%s: %s", task.completed, left, text)
+
+    def __enter__(self) -> Self:
+        if not self.bar.disable:
+            self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.bar.disable:
+            self.bar.stop()

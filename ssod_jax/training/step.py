@@ -1,0 +1,74 @@
+"""One update, compiled as a whole: forward pass, matching, loss, gradients, optimizer and weight average."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from ssod_jax.detectors.base import Detector
+from ssod_jax.training.state import State, Table, as_table, as_variables, path_of
+from ssod_jax.types import Batch
+
+Figures = dict[str, Float[Array, ""]]
+
+
+@dataclass(frozen=True)
+class Update:
+    detector: Detector
+    weight_decay: float
+    clip_norm: float
+    ema: float
+    accumulate: int
+
+    @cached_property
+    def optimizer(self) -> optax.GradientTransformation:
+        """AdamW without its rate. That is an argument of the step, so that one compiled step serves every schedule."""
+        return optax.chain(
+            optax.scale_by_adam(),
+            optax.add_decayed_weights(self.weight_decay, lambda table: jax.tree.map(lambda a: a.ndim > 1, table)),
+        )
+
+    def __call__(self, state: State, batch: Batch, rate: Float[Array, ""]) -> tuple[State, Figures]:
+        gradients, statistics, figures = self._mean_gradients(state, batch)
+        norm = optax.tree.norm(gradients)
+        if self.clip_norm:
+            gradients = optax.tree.scale(jnp.minimum(1, self.clip_norm / norm), gradients)
+        updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.trained)
+        trained = {
+            name: array - rate * self.detector.rate_scale(path_of(name)) * updates[name]
+            for name, array in state.trained.items()
+        }
+        # The average spans at most the last tenth or so of the steps, so it also suits a short run.
+        decay = jnp.minimum(self.ema, (1 + state.step) / (10 + state.step))
+        average = optax.incremental_update(trained, state.average, 1 - decay) if self.ema else {}
+        state = State(state.step + 1, trained, state.frozen, statistics, optimizer, average)
+        return state, figures | {"gradient_norm": norm}
+
+    def _gradients(self, state: State, statistics: Table, batch: Batch) -> tuple[Table, tuple[Table, Figures]]:
+        def loss(trained: Table) -> tuple[Float[Array, ""], tuple[Table, Figures]]:
+            variables = as_variables(trained | state.frozen | statistics)
+            outputs, changed = self.detector.module.apply(variables, batch["image"], train=True, mutable="batch_stats")
+            terms = self.detector.loss(outputs, batch)
+            total = jnp.asarray(sum(terms.values()))
+            return total, (as_table(changed), terms | {"loss": total})
+
+        gradients, (statistics, figures) = jax.grad(loss, has_aux=True)(state.trained)
+        return statistics, (gradients, figures)
+
+    def _mean_gradients(self, state: State, batch: Batch) -> tuple[Table, Table, Figures]:
+        if self.accumulate == 1:
+            statistics, (gradients, figures) = self._gradients(state, state.statistics, batch)
+            return gradients, statistics, figures
+
+        def add_part(carry: tuple[Table, Table], part: Batch) -> tuple[tuple[Table, Table], Figures]:
+            statistics, (gradients, figures) = self._gradients(state, carry[1], part)
+            return (optax.tree.add_scale(carry[0], 1 / self.accumulate, gradients), statistics), figures
+
+        # A part takes every nth row, so that each device already holds its share of it.
+        parts = jax.tree.map(lambda rows: rows.reshape(-1, self.accumulate, *rows.shape[1:]).swapaxes(0, 1), batch)
+        start = optax.tree.zeros_like(state.trained), state.statistics
+        (gradients, statistics), figures = jax.lax.scan(add_part, start, parts)
+        return gradients, statistics, jax.tree.map(jnp.mean, figures)

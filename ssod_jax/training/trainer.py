@@ -1,0 +1,73 @@
+"""The compiled parts of a run, and its state: created, stepped, saved and restored."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from ssod_jax.data.pipeline import Batches
+from ssod_jax.detectors import build_detector
+from ssod_jax.detectors.base import Variables
+from ssod_jax.errors import UserError
+from ssod_jax.nn.compute import for_platform
+from ssod_jax.runs.checkpoints import Shelf
+from ssod_jax.runs.devices import Layout
+from ssod_jax.runs.variables import abstract_variables
+from ssod_jax.training.state import State, create_state, starting_variables
+from ssod_jax.training.step import Figures, Update
+from ssod_jax.types import Batch, Example
+
+MOST_WORKERS = 12
+
+
+class Trainer:
+    state: State
+
+    def __init__(self, config: ConfigDict, classes: Sequence[str], examples: Sequence[Example]) -> None:
+        self.config, self.layout = config, Layout(jax.devices())
+        train, optimizer = config.train, config.optimizer
+        if train.batch_size % (train.accumulate * self.layout.size):
+            raise UserError(
+                f"train.batch_size ({train.batch_size}) must be a multiple of the devices ({self.layout.size}) "
+                f"times train.accumulate ({train.accumulate})."
+            )
+        self.detector = build_detector(config, classes, for_platform(train.precision, training=True))
+        sampler = self.detector.sampler(examples, augment=True)
+        self.batches = Batches(sampler, train.batch_size, config.seed, jax.process_index(), jax.process_count())
+        self.update = Update(self.detector, optimizer.weight_decay, optimizer.clip_norm, optimizer.ema, train.accumulate)
+        self.compiled = jax.jit(self.update.__call__, donate_argnums=0, out_shardings=self.layout.everywhere)
+
+    @property
+    def workers(self) -> int:
+        """By default, processes feed an accelerator, and a thread feeds a CPU, whose cores are busy anyway."""
+        if self.config.data.workers >= 0:
+            return self.config.data.workers
+        return 0 if jax.default_backend() == "cpu" else min((os.cpu_count() or 1) - 1, MOST_WORKERS)
+
+    def _state_of(self, variables: Variables) -> State:
+        def start_optimizer(trained: dict[str, Any]) -> Any:  # All zeros, which need no compiling.
+            shapes = jax.eval_shape(self.update.optimizer.init, trained)
+            return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+        return create_state(self.detector, variables, start_optimizer, self.update.ema)
+
+    def begin(self) -> None:
+        state = self._state_of(starting_variables(self.detector, self.config))
+        # Copied, since the step consumes its buffers, and the average starts as the very arrays it follows.
+        self.state = self.layout.replicate(jax.tree.map(np.array, state))
+
+    def restore(self, shelf: Shelf, step: int) -> None:
+        like = self._state_of(abstract_variables(self.detector))
+        weights = shelf.restore(step, "weights", like.weights, self.layout.everywhere)
+        self.state = like.restored(weights, shelf.restore(step, "state", like.to_tree(), self.layout.everywhere))
+
+    def step(self, batch: Batch, rate: float) -> Figures:
+        """Returns before the step has run."""
+        self.state, figures = self.compiled(self.state, self.layout.shard(batch), np.float32(rate))
+        return figures
+
+    def image_ids(self, step: int) -> list[str]:
+        return [self.batches.sampler.image_id(index) for index in self.batches.indices(step)]

@@ -1,0 +1,35 @@
+"""Starting a run folder, or making sure that the one there is the same run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from ssod_jax.data.splits import fingerprint
+from ssod_jax.errors import UserError
+from ssod_jax.runs.config import differences, flatten
+from ssod_jax.runs.manifest import MANIFEST_FILE, Manifest, read_manifest
+from ssod_jax.types import Example
+
+FREE_TO_CHANGE = ("data.source", "data.masks", "data.workers", "train.save_seconds", "train.keep")
+"""These do not affect the result. A dataset may move, since its fingerprint is compared."""
+
+
+def manifest_for(
+    folder: Path, config: ConfigDict, classes: tuple[str, ...], train: Sequence[Example], val: Sequence[Example] | None
+) -> Manifest:
+    data = fingerprint(train) + (fingerprint(val) if val else "")
+    manifest = Manifest(config=flatten(config), classes=classes, fingerprint=data)
+    if not (folder / MANIFEST_FILE).exists():
+        if any(not path.name.startswith(".") for path in folder.glob("*") if path.suffix not in (".log", ".out")):
+            raise UserError(f"{folder} holds other files. Choose a new or empty --workdir.")
+        return manifest
+    stored = read_manifest(folder)
+    changed = differences(flatten(stored.config), manifest.config)
+    changes = [text for key, text in changed.items() if key not in FREE_TO_CHANGE]
+    if not changes and (stored.fingerprint, stored.classes) != (data, classes):
+        changes = ["the dataset's images or labels have changed"]
+    if changes:
+        raise UserError(f"{folder} holds another run: {'; '.join(changes)}. Choose a new --workdir.")
+    manifest.plan, manifest.versions = stored.plan, stored.versions
+    return manifest
