@@ -1,0 +1,1 @@
+"""VOC, COCO, segmentation and recognition scores, on NumPy arrays."""

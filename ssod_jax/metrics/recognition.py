@@ -1,0 +1,20 @@
+"""Scores for a task in which each image has one class."""
+
+import numpy as np
+from jaxtyping import Int
+
+from ssod_jax.metrics.matching import ranking
+from ssod_jax.metrics.tables import Found, Truth
+
+
+def answers(truth: Truth, found: Found) -> Int[np.ndarray, " n"]:
+    """For each row of `truth`, the label of its image's best detection, or -1 if it has none."""
+    ranked = found[ranking(found.scores)]
+    answered, best = np.unique(ranked.images, return_index=True)
+    labels = np.full(max(truth.images.max(initial=0), answered.max(initial=0)) + 1, -1)
+    labels[answered] = ranked.labels[best]
+    return labels[truth.images]
+
+
+def accuracy(truth: Truth, found: Found) -> float:
+    return float(np.sum(answers(truth, found) == truth.labels) / max(len(truth), 1))
