@@ -30,6 +30,9 @@ class Detector(Protocol):
     def sampler(self, examples: Sequence[Example], *, augment: bool) -> Sampler:
         """Makes training samples or, without `augment`, the samples for the validation loss."""
 
+    def mine(self, forward: Callable[[Array], Any], batch: Batch) -> Batch:
+        """Chooses what to train on by looking at the network's outputs. `forward(images)` carries no gradient."""
+
     def loss(self, outputs: Any, batch: Batch) -> dict[str, Float[Array, ""]]:
         """Named, weighted terms. Their sum is minimised."""
 

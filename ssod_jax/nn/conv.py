@@ -23,6 +23,8 @@ def convolve(
     product, unless the channels are so few that laying out the windows would cost more than it saves."""
     size, _, channels, _ = kernel.shape
     tiny_map = x.shape[1] * x.shape[2] <= 100 if compute.matmul else False
+    if compute.matmul and size == 1 and kernel.shape[-1] == 1 and stride == 1 and padding == 0:
+        return (x * kernel[0, 0, :, 0]).sum(axis=-1, keepdims=True)
     if compute.matmul and (size == 1 or (channels >= 16 and (tiny_map or compute.dtype == jnp.bfloat16))):
         return matmul_conv(x.astype(jnp.float32), kernel, stride, padding, compute.dtype)
     return lax.conv_general_dilated(

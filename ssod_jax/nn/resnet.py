@@ -37,7 +37,7 @@ class ResNet(nn.Module):
         x = (images.astype(jnp.float32) - jnp.array(IMAGENET_MEAN)) * (1 / jnp.array(IMAGENET_DEVIATION))
         x = ConvNorm(self.width, 7, 2, self.compute, name="stem")(x, train and not self.is_frozen(("stem", "norm")))
         # Zeros pad a ReLU's output as well as -inf would, and explicit padding survives export.
-        x = nn.max_pool(jnp.pad(nn.relu(x), ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (2, 2))
+        x = nn.max_pool(jnp.pad(nn.relu(x), ((0, 0), (1, 1), (1, 1), (0, 0))), window_shape=(3, 3), strides=(2, 2))
         maps = []
         for stage, blocks in enumerate(BLOCKS[self.variant], 1):
             width = self.width * 2 ** (stage - 1)

@@ -48,6 +48,9 @@ class Update:
         return state, figures | {"gradient_norm": norm}
 
     def _gradients(self, state: State, statistics: Table, batch: Batch) -> tuple[Table, tuple[Table, Figures]]:
+        current = as_variables(state.trained | state.frozen | statistics)
+        batch = self.detector.mine(lambda images: self.detector.module.apply(current, images, train=False), batch)
+
         def loss(trained: Table) -> tuple[Float[Array, ""], tuple[Table, Figures]]:
             variables = as_variables(trained | state.frozen | statistics)
             outputs, changed = self.detector.module.apply(variables, batch["image"], train=True, mutable="batch_stats")

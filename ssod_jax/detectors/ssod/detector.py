@@ -1,6 +1,6 @@
 """SSOD as the shared trainer, evaluator and exporter see it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,9 @@ class Ssod:
     def sampler(self, examples: Sequence[Example], *, augment: bool) -> SsodSampler:
         mask_size = self.head.sides[0] if self.module.segmentation else None
         return SsodSampler(examples, self.head.image_size, mask_size, self.augmentation if augment else None)
+
+    def mine(self, forward: Callable[[Array], Outputs], batch: Batch) -> Batch:
+        return batch
 
     def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Float[Array, ""]]:
         """The terms of Eq. 6."""
