@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ssod_jax.types import Batch
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+# LLVM's higher levels take half as long again to compile these simple loops, and make them no quicker.
+COMPILER_OPTIONS = {"cpu": {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}}
 
 
 @functools.cache
@@ -34,6 +36,11 @@ def _keep_freed_memory() -> None:
     time, and faulting the pages in again can take as long as the arithmetic."""
     for setting, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
         ctypes.CDLL(None).mallopt(setting, value)
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` with the platform's compiler options."""
+    return jax.jit(function, compiler_options=COMPILER_OPTIONS.get(jax.default_backend()), **options)
 
 
 def join_hosts() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, UInt8
 
 from ssod_jax.detectors.base import Detector, Variables
-from ssod_jax.runs.devices import Layout
+from ssod_jax.runs.devices import Layout, jit
 from ssod_jax.runtime.description import Description
 from ssod_jax.runtime.predictor import Predictor
 
@@ -28,7 +28,7 @@ class Network:
 
     def __init__(self, detector: Detector) -> None:
         self.layout = Layout(jax.local_devices())
-        self.compiled = jax.jit(partial(candidates, detector), static_argnames="maps")
+        self.compiled = jit(partial(candidates, detector), static_argnames="maps")
 
     def predictor(self, variables: Variables, description: Description) -> Predictor:
         variables = self.layout.replicate(variables)

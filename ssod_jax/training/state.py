@@ -12,6 +12,7 @@ from jaxtyping import Array, Int
 from ml_collections import ConfigDict
 
 from ssod_jax.detectors.base import Detector, Variables
+from ssod_jax.runs.devices import jit
 from ssod_jax.runs.run import Run
 from ssod_jax.runs.variables import abstract_variables, check_arrays, initialise
 
@@ -86,7 +87,7 @@ def starting_variables(detector: Detector, config: ConfigDict) -> Variables:
         covered = {path_of(name)[0] for name in given}
         check_arrays(given, {n: a for n, a in expected.items() if path_of(n)[0] in covered}, "The pretrained file")
 
-    @jax.jit
+    @jit
     def the_rest(key: Array) -> Table:
         return {name: array for name, array in as_table(initialise(detector, key)).items() if name not in given}
 

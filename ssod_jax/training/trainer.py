@@ -14,7 +14,7 @@ from ssod_jax.detectors.base import Variables
 from ssod_jax.errors import UserError
 from ssod_jax.nn.compute import for_platform
 from ssod_jax.runs.checkpoints import Shelf
-from ssod_jax.runs.devices import Layout
+from ssod_jax.runs.devices import Layout, jit
 from ssod_jax.runs.variables import abstract_variables
 from ssod_jax.training.state import State, create_state, starting_variables
 from ssod_jax.training.step import Figures, Update
@@ -38,7 +38,7 @@ class Trainer:
         sampler = self.detector.sampler(examples, augment=True)
         self.batches = Batches(sampler, train.batch_size, config.seed, jax.process_index(), jax.process_count())
         self.update = Update(self.detector, optimizer.weight_decay, optimizer.clip_norm, optimizer.ema, train.accumulate)
-        self.compiled = jax.jit(self.update.__call__, donate_argnums=0, out_shardings=self.layout.everywhere)
+        self.compiled = jit(self.update.__call__, donate_argnums=0, out_shardings=self.layout.everywhere)
 
     @property
     def workers(self) -> int:

@@ -13,7 +13,7 @@ from ssod_jax.data.pipeline import Batches
 from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.evaluation import detect
 from ssod_jax.evaluation.scoring import choose_threshold, figures
-from ssod_jax.runs.devices import Layout, from_all_hosts
+from ssod_jax.runs.devices import Layout, from_all_hosts, jit
 from ssod_jax.runs.forward import Network
 from ssod_jax.runtime.predictor import Predictor
 from ssod_jax.types import Batch, Detections, Example
@@ -47,7 +47,7 @@ class Validation:
         batches = Batches(sampler, batch_size, 0, jax.process_index(), jax.process_count())
         self.batches = [layout.shard(batches.at(i)) for i in range(min(LOSS_BATCHES, -(-len(sampler) // batch_size)))]
 
-        @jax.jit
+        @jit
         def loss(weights: Variables, batch: Batch) -> Float[Array, ""]:
             return sum(detector.loss(detector.module.apply(weights, batch["image"], train=False), batch).values())
 
