@@ -1,0 +1,117 @@
+"""The list of a sweep's trials and their outcomes, changed by one worker at a time."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from filelock import FileLock
+
+from ssod_jax.errors import UserError
+from ssod_jax.files import write_atomically
+from ssod_jax.reports.sweep_folder import Manifest, Outcome, Overrides, SweepFolder, Trial, write_record
+from ssod_jax.reports.sweep_tables import trials_table
+from ssod_jax.runs.config import differences, flatten, override
+from ssod_jax.runs.manifest import MANIFEST_FILE
+from ssod_jax.sweeps.data import DataCheck
+from ssod_jax.sweeps.experiment import Experiment, as_stored
+from ssod_jax.training.workdir import FREE_TO_CHANGE
+
+RESULTS_FILE = "results.csv"
+
+
+class Ledger:
+    def __init__(self, experiment: Experiment, path: Path) -> None:
+        self.experiment, self.folder = experiment, SweepFolder(path)
+        self.lock = FileLock(path / ".locks" / "ledger")
+        self.data = DataCheck(experiment.report, needs_validation=experiment.search is not None)
+
+    def trials(self) -> list[Trial]:
+        """Those in the folder, and then any that the grid adds. Reads no data and writes nothing."""
+        # Looked for before the manifest, which a worker that starts at the same moment writes first.
+        trials, taken = [], [name for name in (RESULTS_FILE, MANIFEST_FILE) if (self.folder.path / name).exists()]
+        if self.folder.manifest_file.exists():
+            stored = self.folder.manifest()
+            changed = differences(flatten(stored.config), flatten(self.experiment.config))
+            self._refuse([text for key, text in changed.items() if key not in FREE_TO_CHANGE])
+            trials = stored.trials
+        elif taken:
+            raise UserError(f"{self.folder.path} holds a {taken[0]} that is not a sweep's. Choose a new --workdir.")
+        known = {_key(trial.overrides) for trial in trials}
+        return trials + [Trial(overrides) for overrides in self.experiment.grid if _key(overrides) not in known]
+
+    def wanted(self) -> list[int]:
+        """The numbers of the experiment's trials. The folder may hold more, from an earlier form of its file."""
+        if self.experiment.search:
+            return list(range(self.experiment.search.trials))
+        grid = set(map(_key, self.experiment.grid))
+        return [number for number, trial in enumerate(self.trials()) if _key(trial.overrides) in grid]
+
+    def open(self) -> None:
+        """Checks every trial's data, and only then makes or extends the folder."""
+        for overrides in self.experiment.extremes:
+            self._fingerprint(overrides)
+        with self.lock:
+            trials = self.trials()
+            for number in (number for number in self.wanted() if number < len(trials)):
+                current = Trial(trials[number].overrides, self._fingerprint(trials[number].overrides))
+                if trials[number].fingerprint not in ("", current.fingerprint):
+                    self._refuse(["the dataset's images or labels have changed"])
+                trials[number] = current
+            self._write(trials)
+
+    def overrides(self, number: int) -> Overrides:
+        """In a search, this draws the trial if that has not been done, and with it any before it."""
+        with self.lock:
+            trials, search = self.folder.manifest().trials, self.experiment.search
+            while search and len(trials) <= number:
+                history = [(trial.overrides, self._score(earlier)) for earlier, trial in enumerate(trials)]
+                overrides = as_stored(self.experiment.config, search.suggest(history))
+                trials.append(Trial(overrides, self._fingerprint(overrides)))
+                self._write(trials)
+        return trials[number].overrides
+
+    def record(self, number: int, outcome: Outcome) -> None:
+        with self.lock:
+            write_record(self.folder.outcome_file(number), outcome)
+            self._write_results()
+
+    def forget(self, numbers: Iterable[int], status: str) -> None:
+        """Makes the trials that ended with `status` due again. Their runs are kept."""
+        with self.lock:
+            for number in numbers:
+                if (outcome := self.folder.outcome(number)) and outcome.status == status:
+                    self.folder.outcome_file(number).unlink()
+            self._write_results()
+
+    def is_due(self, number: int) -> bool:
+        outcome, report = self.folder.outcome(number), self.experiment.report
+        if outcome is None or outcome.status == "failed":
+            return outcome is None
+        return report.split not in ("", outcome.split) or (report.fps and outcome.fps is None)
+
+    def _score(self, number: int) -> float | None:
+        """A failed trial scores 0, so that the search moves away from it."""
+        outcome = self.folder.outcome(number)
+        return outcome and (outcome.validation.get(self.experiment.report.metric or outcome.metric) or 0.0)
+
+    def _fingerprint(self, overrides: Overrides) -> str:
+        return self.data.fingerprint(override(self.experiment.config, overrides))
+
+    def _write(self, trials: list[Trial]) -> None:
+        own = self.experiment
+        config = flatten(own.config)
+        manifest = Manifest(name=own.name, purpose=own.purpose, config=config, report=own.report, trials=trials)
+        write_record(self.folder.manifest_file, manifest)
+        self._write_results()
+
+    def _write_results(self) -> None:
+        table = trials_table(self.folder.manifest(), self.folder.outcomes())
+        write_atomically(self.folder.path / RESULTS_FILE, table.csv().encode())
+
+    def _refuse(self, changes: list[str]) -> None:
+        if changes:
+            raise UserError(f"{self.folder.path} holds another sweep: {'; '.join(changes)}. Choose a new --workdir.")
+
+
+def _key(overrides: Overrides) -> str:
+    return json.dumps(overrides, sort_keys=True)

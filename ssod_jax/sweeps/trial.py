@@ -1,0 +1,30 @@
+"""One trial: train, then score and time the checkpoint that validation chose."""
+
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from ssod_jax.evaluation import detect
+from ssod_jax.evaluation.scoring import sheet
+from ssod_jax.reports.sweep_folder import Outcome, Report
+from ssod_jax.runtime.benchmark import measure
+from ssod_jax.training.loop import train
+
+TIMED_SECONDS = 4.0
+
+
+def run_trial(config: ConfigDict, folder: Path, report: Report) -> Outcome:
+    run = train(config, folder)
+    summary, description = run.summary, run.description
+    outcome = Outcome(status="done", steps=summary["step"], minutes=summary["minutes"], metric=description.metric)
+    outcome.validation = summary["scores"]
+    if not (report.split or report.fps):
+        return outcome
+    predictor = run.predictor()
+    examples = run.dataset().split(report.split or config.data.train_split)
+    if report.split:
+        scored = sheet(examples, detect(predictor, examples), description)
+        outcome.split, outcome.scores, outcome.class_scores = report.split, scored.figures, scored.by_class
+    if report.fps:
+        outcome.fps = measure(predictor, [example.image for example in examples], TIMED_SECONDS).fps
+    return outcome
