@@ -8,8 +8,11 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Int
 
+from ssod_jax.data.assembly import assemble
 from ssod_jax.data.dataset import Dataset
-from ssod_jax.types import Example, Image, Mask
+from ssod_jax.data.findings import Findings
+from ssod_jax.data.listing import Entry, LabelMap, Listing
+from ssod_jax.types import Image, Mask
 
 DEFAULT_IMAGES = 1000
 FRAME_SIZES = ((256, 256), (320, 240), (240, 320))
@@ -83,7 +86,7 @@ def _covers(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     return shared > MAX_COVERED * min((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
 
 
-def scene(name: str, first_label: int) -> Example:
+def scene(name: str, first_label: int) -> Entry:
     rng = random.Random(name)
     width, height = rng.choice(FRAME_SIZES)
     shapes: list[Shape] = []
@@ -96,12 +99,11 @@ def scene(name: str, first_label: int) -> Example:
             label = rng.randrange(len(CLASSES)) if shapes else first_label
             shapes.append(Shape(label, box, rng.uniform(-0.4, 0.4)))
     image = SceneImage(name, rng.getrandbits(63), (width, height), tuple(shapes))
-    boxes = np.array([shape.box for shape in shapes], np.float32)
-    labels, no = np.array([shape.label for shape in shapes], np.int32), np.zeros(len(shapes), bool)
-    return Example(name, image, width, height, boxes, labels, difficult=no, crowd=no, mask=SceneMask(image))
+    names, boxes = [CLASSES[shape.label] for shape in shapes], [shape.box for shape in shapes]
+    return Entry(name, image, "scenes", names, boxes, image.size, mask=LabelMap(SceneMask(image), CLASSES))
 
 
-def scenes_dataset(images: int = DEFAULT_IMAGES) -> Dataset:
+def scenes_listing(images: int) -> Listing:
     """`images` scenes to train on, and a fifth as many (from 4 to 200) in each of val and test."""
     others = min(max(images // 5, len(CLASSES)), 200)
     counts = {"train": images, "val": others, "test": others}
@@ -109,4 +111,8 @@ def scenes_dataset(images: int = DEFAULT_IMAGES) -> Dataset:
         split: [scene(f"{split}_{index:05}", index % len(CLASSES)) for index in range(count)]
         for split, count in counts.items()
     }
-    return Dataset(CLASSES, splits)
+    return Listing(splits, CLASSES)
+
+
+def scenes_dataset(images: int = DEFAULT_IMAGES) -> Dataset:
+    return assemble(scenes_listing(images), (), Findings())

@@ -1,0 +1,50 @@
+"""What opening a dataset finds. Problems are gathered, so that one run names them all."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ssod_jax.errors import UserError
+
+PROBLEMS_SHOWN = 100
+PLACES_SHOWN = 5
+
+
+@dataclass
+class Findings:
+    problems: list[str] = field(default_factory=list)
+    """What is ambiguous or broken. Any one stops a run."""
+    repairs: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """Each kind of repair made, and where."""
+    notes: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """Each kind of thing that is allowed but worth knowing, and where."""
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Records a problem raised in the block, and carries on after it."""
+        try:
+            yield
+        except UserError as error:
+            self.problems.append(str(error))
+
+    def summary(self) -> list[str]:
+        """One line for all repairs, and one for each kind of note."""
+        repairs = "; ".join(_counted(kind, places) for kind, places in self.repairs.items())
+        notes = [f"Note: {_counted(kind, places)}." for kind, places in self.notes.items()]
+        return [f"Repaired: {repairs}.", *notes] if repairs else notes
+
+    def raise_problems(self) -> None:
+        if len(self.problems) == 1:
+            raise UserError(self.problems[0])
+        if self.problems:
+            lines = [f"The dataset has {len(self.problems):,} problems:", *self.problems[:PROBLEMS_SHOWN]]
+            if len(self.problems) > PROBLEMS_SHOWN:
+                lines.append("`ssod inspect --json` lists the rest.")
+            raise UserError("\n  ".join(lines))
+
+
+def _counted(kind: str, places: list[str]) -> str:
+    distinct = list(dict.fromkeys(places))
+    more = ", …" if len(distinct) > PLACES_SHOWN else ""
+    return f"{kind}: {len(places):,} ({', '.join(distinct[:PLACES_SHOWN])}{more})"

@@ -1,0 +1,91 @@
+"""Checks image files without decoding them: the header, whether the file is whole, and a stamp of its content."""
+
+import filecmp
+import hashlib
+import os
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from ssod_jax.errors import UserError
+from ssod_jax.runtime.images import Header, ImageFile, check_bytes, read_header
+from ssod_jax.types import Example
+
+STAMPED_BYTES = 4096
+"""A stamp covers the file's length, and this much at each end. In a compressed image any edit changes those."""
+END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}
+UNCOMPRESSED = ("PPM", "BMP")
+CHUNK = 256
+THREADS = 16
+
+
+class Probe(NamedTuple):
+    header: Header
+    stamp: bytes
+
+
+def stamp_of(*parts: bytes) -> bytes:
+    return hashlib.sha1(b"".join(parts), usedforsecurity=False).digest()[:12]
+
+
+def probe(path: str) -> Probe:
+    try:
+        with open(path, "rb", buffering=2 * STAMPED_BYTES) as file:  # noqa: PTH123 (a Path would add a tenth)
+            length = os.fstat(file.fileno()).st_size
+            check_bytes(length, path)
+            head = file.read(STAMPED_BYTES)
+            header = read_header(file, path)
+            file.seek(max(length - STAMPED_BYTES, 0))
+            tail = file.read()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if not _looks_whole(header, length, tail):
+        ImageFile(path).read()  # Some cameras append data after the image, so only decoding can tell.
+    return Probe(header, stamp_of(length.to_bytes(8), head, tail))
+
+
+def _looks_whole(header: Header, length: int, tail: bytes) -> bool:
+    if header.format in UNCOMPRESSED:
+        return length > header.stored_size[0] * header.stored_size[1] * (3 if header.mode == "RGB" else 1)
+    return END_MARKERS.get(header.format, b"") in tail[-32:]
+
+
+def _probe_or_problem(path: str) -> Probe | str:
+    try:
+        return probe(path)
+    except UserError as error:
+        return str(error)
+
+
+def probe_all(paths: Sequence[str]) -> list[Probe | str]:
+    """A probe or a problem for each path. Threads hide a slow disk but slow a quick one, so they run only on waits."""
+    results: list[Probe | str] = []
+    waiting = False
+    with ThreadPoolExecutor(THREADS) as pool:
+        for start in range(0, len(paths), CHUNK):
+            wall, busy = time.perf_counter(), time.process_time()
+            results += (pool.map if waiting else map)(_probe_or_problem, paths[start : start + CHUNK])
+            waiting = time.perf_counter() - wall > 3 * (time.process_time() - busy)
+    return results
+
+
+def duplicates(splits: Mapping[str, Sequence[Example]]) -> list[list[tuple[str, Example]]]:
+    """Groups of identical images, each with its split. Only files whose stamps collide are read."""
+    by_stamp = defaultdict(list)
+    for split, examples in splits.items():
+        for example in examples:
+            by_stamp[getattr(example.image, "stamp", b"")].append((split, example))
+    by_stamp.pop(b"", None)
+    groups = [
+        [group[0], *(member for member in group[1:] if _same_bytes(group[0][1], member[1]))]
+        for group in by_stamp.values()
+        if len(group) > 1
+    ]
+    return [group for group in groups if len(group) > 1]
+
+
+def _same_bytes(a: Example, b: Example) -> bool:
+    """The stamp of anything but a file covers all of it."""
+    return not isinstance(a.image, ImageFile) or filecmp.cmp(a.image.name, b.image.name, shallow=False)

@@ -1,0 +1,82 @@
+"""LabelMe: a JSON file for each image, with rectangles, polygons and circles."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from ssod_jax.data.findings import Findings
+from ssod_jax.data.listing import Entry, Listing
+from ssod_jax.data.masks import mark_empty_images, outlines_of
+from ssod_jax.data.readers.coco import read_json
+from ssod_jax.data.readers.text import contains, declared_size
+from ssod_jax.data.readers.tree import Tree, image_stem, stem_of
+
+CIRCLE = np.exp(2j * np.pi * np.arange(32) / 32).view(np.float64).reshape(-1, 2)
+BOXES = ("rectangle", "mask")
+OUTLINES = ("polygon", "circle", "rotation", "oriented_rectangle")
+
+
+class Shape(msgspec.Struct):
+    label: str
+    points: list[tuple[float | None, float | None]]
+    shape_type: str | None = None
+    group_id: int | str | None = None
+    difficult: bool | None = None
+
+
+class LabelMeFile(msgspec.Struct, rename="camel"):
+    shapes: list[Shape]
+    image_path: str | None = None
+    image_width: float | None = None
+    image_height: float | None = None
+
+
+def find(tree: Tree) -> list[str]:
+    files = tree.labels(".json")
+    beside = {path for path in files if stem_of(path) in tree.by_stem}
+    if not any(contains(path, b'"shapes"') for path in beside or files[:1]):
+        return []
+    return [path for path in files if path in beside or contains(path, b'"shapes"')]
+
+
+def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
+    placed = []
+    for path in files:
+        with findings.collecting():
+            entry = _entry(tree, path, findings)
+            placed.append((tree.split_of(path) or tree.split_of(entry.image_name), entry))
+    mark_empty_images([entry for _, entry in placed])
+    return tree.add_unlabelled(tree.listing(placed, findings), findings)
+
+
+def _entry(tree: Tree, path: str, findings: Findings) -> Entry:
+    content = read_json(path, LabelMeFile)
+    written = content.image_path or ""
+    stale = not written or (image_stem(written) != stem_of(path) and stem_of(path) in tree.by_stem)
+    image = tree.find_image(stem_of(path) if stale else written, path)
+    objects: dict[object, list[Shape]] = {}
+    for position, shape in enumerate(content.shapes):
+        if (shape.shape_type or "polygon") not in BOXES + OUTLINES or shape.label in ("__ignore__", "_background_"):
+            findings.notes["shapes that are not objects, such as lines and points, left out"].append(stem_of(path))
+        elif len(shape.points) < 2:
+            findings.problems.append(f"{path}: shape {position + 1} ({shape.label!r}) has fewer than two points.")
+        else:  # The parts of an occluded object share a group.
+            whole = shape.group_id is None or shape.shape_type in BOXES
+            objects.setdefault(position if whole else (shape.label, shape.group_id), []).append(shape)
+    names, boxes, outlines = [], [], []
+    for parts in objects.values():
+        points = [_points(part) for part in parts]
+        names.append(parts[0].label.strip())
+        boxes.append([*np.concatenate(points).min(axis=0).tolist(), *np.concatenate(points).max(axis=0).tolist()])
+        drawn = [] if parts[0].shape_type in BOXES else [polygon.ravel().tolist() for polygon in points]
+        outlines.append(msgspec.json.encode(drawn))
+    size = declared_size(content.image_width, content.image_height)
+    difficult = [bool(parts[0].difficult) for parts in objects.values()]
+    mask = outlines_of(names, outlines, boxes)
+    return Entry(stem_of(image), image, path, names, boxes, size, difficult=difficult, mask=mask)
+
+
+def _points(shape: Shape) -> np.ndarray:
+    points = np.array(shape.points, np.float64)
+    return points[0] + CIRCLE * np.linalg.norm(points[1] - points[0]) if shape.shape_type == "circle" else points
