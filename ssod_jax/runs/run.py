@@ -78,7 +78,8 @@ class Run:
     def description(self) -> Description:
         """With the threshold that validation chose."""
         description, best = self.detector.description, Checkpoints(self.path).best_record()
-        return msgspec.structs.replace(description, threshold=best["threshold"]) if best else description
+        threshold = best["threshold"] if best else description.threshold
+        return msgspec.structs.replace(description, threshold=threshold, selection=self.config.data.classes)
 
     def metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.path)

@@ -45,6 +45,8 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     merge: Suppress | Vote | TopClass
     metric: str
     """The validation figure that chooses the best checkpoint. Higher is better."""
+    selection: tuple[str, ...] = ()
+    """The run's `data.classes`: how a dataset's own classes were selected and merged into these."""
     threshold: float = 0.3
     """The least score shown. Training replaces it with one chosen on validation. It never affects AP."""
     min_score: float = 0.01
