@@ -1,0 +1,83 @@
+"""The pyramid of Eq. 1–2. Sliding a fully connected network over an image is a strided convolution and 1×1 layers."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt8
+
+from ssod_jax.detectors.a3net.layers import Layer
+from ssod_jax.nn.compute import PORTABLE, Compute
+from ssod_jax.nn.conv import Conv, convolve, he_normal
+
+LEAK = 0.01
+FLAT = 0.2
+"""Responses weaker than this, in square roots of grey levels, are noise and are not amplified."""
+
+
+def _blocks(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b y x block"]:
+    """Lays each square of `side` pixels along the last axis."""
+    batch, rows, columns = len(x), x.shape[1] // side, x.shape[2] // side
+    x = x[:, : rows * side, : columns * side].reshape(batch, rows, side, columns, -1)
+    return x.swapaxes(2, 3).reshape(batch, rows, columns, -1)
+
+
+def slide(
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c f"], stride: int, compute: Compute
+) -> Float[Array, "b y x f"]:
+    """An unpadded convolution. A CPU trains it a third quicker as one of stride 1 over blocks of pixels."""
+    if compute.matmul and compute.dtype == jnp.bfloat16 and x.shape[-1] > 1 and len(kernel) % stride == 0:
+        x, kernel, stride = _blocks(x, stride), _blocks(kernel.transpose(3, 0, 1, 2), stride).transpose(1, 2, 3, 0), 1
+    return convolve(x, kernel, stride, 0, compute)
+
+
+class Kernel(nn.Module):
+    """One level of the pyramid: the same small fully connected network, applied to every window."""
+
+    layer: Layer
+    normalise: bool
+    """Whether the first responses are freed of each window's brightness and contrast."""
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b y x f"]:
+        window, stride, (first, *others) = self.layer
+        kernel = self.param("kernel", he_normal, (window, window, x.shape[-1], first))
+        if self.normalise:
+            # Centring the weights centres every window. In float32, since rounded weights would not sum to zero.
+            y = convolve(x, kernel - kernel.mean(axis=(0, 1)), stride, 0, PORTABLE)
+            y = y * (1 / jnp.sqrt(jnp.mean(y * y, axis=-1, keepdims=True) + FLAT**2))
+        else:
+            y = slide(x, kernel, stride, self.compute)
+        y = jax.nn.leaky_relu(y + self.param("bias", nn.initializers.zeros, (first,)).astype(y.dtype), LEAK)
+        for depth, width in enumerate(others, 1):
+            y = jax.nn.leaky_relu(Conv(width, 1, use_bias=True, compute=self.compute, name=f"dense{depth}")(y), LEAK)
+        return y
+
+
+class Pyramid(nn.Module):
+    layers: tuple[Layer, ...]
+    priors: tuple[float, ...]
+    """Each output's bias at the start."""
+    output_gain: float
+    """Scales the last weights at the start. At 1, some outputs begin beyond a crest of the sine."""
+    normalise: bool
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, images: UInt8[Array, "*b h w 1"], train: bool = False) -> Float[Array, "*b y x outputs"]:
+        """Training and prediction are alike: there is no dropout and no BatchNorm."""
+        x = (images if images.ndim == 4 else images.reshape(-1, *images.shape[-3:])).astype(jnp.float32)
+        x = jnp.sqrt(x) if self.normalise else x / 127.5 - 1  # The root opens up the shadows.
+        for level, layer in enumerate(self.layers):
+            x = Kernel(layer, self.normalise and level == 0, self.compute, name=f"level{level}")(x)
+        last = Conv(
+            len(self.priors),
+            1,
+            use_bias=True,
+            kernel_init=nn.initializers.variance_scaling(2 * self.output_gain**2, "fan_in", "normal"),
+            bias_init=lambda key, shape, dtype=jnp.float32: jnp.array(self.priors, dtype),
+            compute=self.compute,
+            name="outputs",
+        )
+        y = jnp.sin(last(x).astype(jnp.float32))
+        return y if images.ndim == 4 else y.reshape(*images.shape[:-3], *y.shape[1:])
