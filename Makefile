@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := runs/demo
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt --editable ".[export,tfds,dev]"
+	touch $@
+
+demo: install
+	$(BIN)/ssod train --workdir=$(DEMO) --config.train.minutes=2 $(FLAGS)
+	$(BIN)/ssod evaluate $(DEMO) --split=test
+	$(BIN)/python -m ssod_jax.data.scenes runs/scenes
+	$(BIN)/ssod predict $(DEMO) runs/scenes --out=$(DEMO)/pictures --masks
+	$(BIN)/ssod report $(DEMO)
+
+test: install
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,61 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from ssod_jax import preset
+from ssod_jax.cli import main
+from ssod_jax.presets import PRESETS
+from ssod_jax.runs.config import flatten, load_config, override, unflatten
+from ssod_jax.runs.manifest import Plan
+from ssod_jax.training.checks import check_config
+from ssod_jax.training.schedule import evaluation_steps, fit_plan, rate_factor
+
+CONFIG_FILES = sorted(Path(__file__).parents[2].glob("configs/*.py"))
+
+
+@pytest.mark.parametrize("name", [*PRESETS, *CONFIG_FILES], ids=lambda name: Path(name).name)
+def test_every_config_is_valid_and_survives_json_and_the_command_line(name):
+    config = load_config(name)
+    check_config(config)
+    flat = flatten(config)
+    assert flatten(unflatten(json.loads(json.dumps(flat)))) == flat
+    assert flatten(override(config, {key: str(value) for key, value in flat.items()})) == flat
+
+
+def test_text_is_read_as_the_type_of_its_key():
+    texts = {"train.steps": "1e3", "augment.flip": "false", "augment.zoom": "1,2", "data.classes": "cat, 7", "init_from": "1"}
+    config = override(preset(), texts)
+    assert [config[key] for key in texts] == [1000, False, (1, 2), ("cat", "7"), "1"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--data=no/such/folder", "no/such/folder"),
+        ("--config=ssod_smal", "Did you mean 'ssod_small'?"),
+        ("--config=nothing.py", "No Python file at nothing.py"),
+        ("--config.train.step=3", "Did you mean 'train.steps'?"),
+        ("--config.train.steps=2.5", "train.steps takes a whole number"),
+        ("--config.train.batch_size=0", "train.batch_size must be above 0"),
+        ("--config.model.attention=off", "Choose from: none, spatial"),
+        ("--config.model.weights=gone.safetensors", "No weights file at gone.safetensors"),
+    ],
+)
+def test_a_mistake_gets_one_clear_line(tmp_path, capsys, flag, message):
+    assert main(["train", f"--workdir={tmp_path}", "--data=scenes:4", flag]) == 1
+    lines = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("Training on")]
+    assert len(lines) == 1
+    assert message in lines[0]
+
+
+def test_the_warm_up_is_the_same_before_and_after_planning():
+    plan = Plan(steps=95, evaluations=3)
+    assert [rate_factor("steps", step, 5, None) for step in range(5)] == [0.2, 0.4, 0.6, 0.8, 1]
+    assert [rate_factor("steps", step, 5, plan) for step in (0, 4, 64, 65, 94)] == pytest.approx([0.2, 1, 1, 0.1, 0.01])
+    assert evaluation_steps(plan) == {32, 64, 95}
+
+
+def test_a_plan_fills_the_time_and_limits_validation():
+    assert fit_plan(30, seconds_left=100, step_seconds=0.5, evaluation_seconds=4, evaluations=10) == Plan(214, 2)
+    assert fit_plan(30, seconds_left=-5, step_seconds=0.5, evaluation_seconds=4, evaluations=10) == Plan(31, 1)

@@ -1,0 +1,109 @@
+"""The paper's Eq. 1–6, and the tuned head's assignment, against plain loops."""
+
+import math
+
+import jax
+import numpy as np
+import pytest
+from tiny import tiny_config
+
+from ssod_jax.detectors import build_detector
+from ssod_jax.detectors.ssod.network import Outputs
+
+CLASSES = ("a", "b", "c")
+BOXES = np.float32([[[4, 6, 40, 44], [30, 28, 62, 60], [50, 3, 53, 5], [0, 0, 0, 0]], [[0, 0, 0, 0]] * 4])
+LABELS = np.int32([[2, 0, 1, -1], [-1] * 4])
+
+
+def overlap(a, b):
+    shared = max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
+    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+
+
+def minus_log_softmax(scores, index):
+    return -math.log(math.exp(scores[index]) / sum(math.exp(score) for score in scores))
+
+
+def smooth_l1(x):
+    return 0.5 * x**2 if abs(x) < 1 else abs(x) - 0.5
+
+
+def centre_form(box):
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2, box[2] - box[0], box[3] - box[1]
+
+
+def multibox_by_loops(defaults, logits, offsets):
+    confidence = location = matches = 0
+    for image in range(len(BOXES)):
+        objects = [(box, label) for box, label in zip(BOXES[image], LABELS[image], strict=True) if label >= 0]
+        owners = {}
+        for i, default in enumerate(defaults):
+            best = max(objects, key=lambda pair: overlap(pair[0], default), default=None)
+            if best and overlap(best[0], default) >= 0.5:
+                owners[i] = best
+        for box, label in objects:
+            owners[max(range(len(defaults)), key=lambda i: overlap(box, defaults[i]))] = box, label
+        for i, (box, label) in owners.items():
+            (x, y, w, h), (dx, dy, dw, dh) = centre_form(box), centre_form(defaults[i])
+            target = (x - dx) / dw / 0.1, (y - dy) / dh / 0.1, math.log(w / dw) / 0.2, math.log(h / dh) / 0.2
+            location += sum(smooth_l1(offsets[image, i, u] - target[u]) for u in range(4))
+            confidence += minus_log_softmax(logits[image, i], label + 1)
+        background = sorted(minus_log_softmax(logits[image, i], 0) for i in range(len(defaults)) if i not in owners)
+        confidence += sum(background[-max(3 * len(owners), 8) :])
+        matches += len(owners)
+    return confidence / matches, location / matches
+
+
+def random_case(preset, labels=LABELS):
+    detector, rng = build_detector(tiny_config(base=preset), CLASSES), np.random.default_rng(0)
+    cells = sum(side**2 for side in detector.head.sides) * detector.head.boxes_per_cell
+    shapes = (2, cells, len(detector.head.class_prior(3))), (2, cells, 4), (2, 8, 8, 4)
+    outputs = Outputs(*(rng.normal(0, 0.7, shape).astype(np.float32) for shape in shapes), [])
+    return detector, outputs, {"boxes": BOXES, "labels": labels, "mask": rng.choice(np.uint8([0, 1, 3, 255]), (2, 8, 8))}
+
+
+def test_the_paper_loss_is_equations_1_to_6():
+    detector, outputs, batch = random_case("ssod_paper")
+    confidence, location = multibox_by_loops(detector.head.defaults, outputs.logits, outputs.offsets)
+    pixels = [minus_log_softmax(outputs.mask[at], truth) for at, truth in np.ndenumerate(batch["mask"]) if truth != 255]
+    expected = {"class_loss": confidence, "box_loss": location, "segmentation_loss": sum(pixels) / len(pixels)}
+    assert jax.tree.map(float, jax.jit(detector.loss)(outputs, batch)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_decoding_undoes_encoding():
+    head = random_case("ssod_paper")[0].head
+    boxes = np.broadcast_to(BOXES[0, 0], (1, len(head.defaults), 4))
+    np.testing.assert_allclose(jax.jit(lambda boxes: head.boxes(head.encode(boxes)))(boxes), boxes, atol=1e-3)
+
+
+def test_each_object_takes_its_best_aligned_cells():
+    from ssod_jax.detectors.ssod.aligned import assign
+
+    detector, outputs, _ = random_case("ssod_small")
+    points, decoded = detector.head.points, jax.device_get(jax.jit(detector.decode)(outputs))
+    scores, predicted = decoded["scores"][0], decoded["boxes"][0]
+    owner, target = jax.device_get(jax.jit(assign)(points, scores, predicted, BOXES[0], LABELS[0]))
+    claims = {}
+    for number, (box, label) in enumerate(zip(BOXES[0, :3], LABELS[0], strict=False)):
+        x, y, w, h = centre_form(box)
+        inside = [i for i, (px, py) in enumerate(points) if abs(px - x) <= max(w, 8) / 2 and abs(py - y) <= max(h, 8) / 2]
+        for i in sorted(inside, key=lambda i: -(scores[i, label] ** 0.5) * overlap(box, predicted[i]) ** 6)[:10]:
+            claims[i] = max(claims.get(i, (-1, 0)), (overlap(box, predicted[i]), number))
+    assert {i: owner[i] for i in np.flatnonzero(target)} == {i: n for i, (iou, n) in claims.items() if iou > 0}
+    for number in range(3):
+        assert target[owner == number].max() == pytest.approx(max(iou for iou, n in claims.values() if n == number))
+
+
+@pytest.mark.parametrize("preset", ["ssod_paper", "ssod_small"])
+def test_images_with_no_objects_still_teach(preset):
+    detector, outputs, batch = random_case(preset, labels=np.full_like(LABELS, -1))
+
+    def loss(outputs):
+        terms = detector.loss(outputs, batch)
+        return sum(terms.values()), terms
+
+    gradients, terms = jax.jit(jax.grad(loss, has_aux=True))(outputs)
+    assert terms["class_loss"] > 0
+    assert terms["box_loss"] == 0
+    assert all(np.isfinite(gradient).all() for gradient in jax.tree.leaves(gradients))
+    assert np.abs(gradients.logits).max() > 0

@@ -1,0 +1,90 @@
+"""The imported ResNet against one written in NumPy straight from a torchvision-style file."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from safetensors.numpy import save_file
+from tiny import tiny_config
+
+from ssod_jax import UserError
+from ssod_jax.detectors import build_detector
+from ssod_jax.nn.compute import Compute
+from ssod_jax.nn.imagenet import load_resnet
+from ssod_jax.nn.resnet import ResNet
+from ssod_jax.training.state import starting_variables
+
+
+class Reference:
+    """Channels first, in float64. It makes up each array the first time that it needs it."""
+
+    def __init__(self):
+        self.arrays, self.rng = {"fc.weight": np.zeros((3, 3)), "bn1.num_batches_tracked": np.zeros(1)}, np.random.default_rng(0)
+
+    def conv(self, name, x, features, size, stride=1):
+        weight = self.rng.normal(0, (len(x) * size**2) ** -0.5, (features, len(x), size, size))
+        self.arrays[f"{name}.weight"] = weight
+        return np.einsum("chwij,fcij->fhw", self.windows(x, size, stride, 0), weight)
+
+    def windows(self, x, size, stride, fill):
+        padded = np.pad(x, [(0, 0), (size // 2,) * 2, (size // 2,) * 2], constant_values=fill)
+        return sliding_window_view(padded, (size, size), axis=(1, 2))[:, ::stride, ::stride]
+
+    def norm(self, name, x):
+        (scale, variance), (bias, mean) = self.rng.uniform(0.5, 1.2, (2, len(x))), self.rng.normal(0, 0.2, (2, len(x)))
+        named = {"weight": scale, "bias": bias, "running_mean": mean, "running_var": variance}
+        self.arrays |= {f"{name}.{key}": value for key, value in named.items()}
+        return ((x.T - mean) / np.sqrt(variance + 1e-5) * scale + bias).T
+
+    def block(self, name, x, layers):
+        y = x
+        for number, layer in enumerate(layers, 1):
+            y = self.norm(f"{name}.bn{number}", self.conv(f"{name}.conv{number}", y, *layer))
+            y = y if number == len(layers) else y.clip(0)
+        if x.shape != y.shape:
+            stride = max(layer[2] for layer in layers)
+            x = self.norm(f"{name}.downsample.1", self.conv(f"{name}.downsample.0", x, len(y), 1, stride))
+        return (x + y).clip(0)
+
+    def __call__(self, image, blocks, deep):
+        x = ((image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)
+        x = self.windows(self.norm("bn1", self.conv("conv1", x, 8, 7, 2)).clip(0), 3, 2, -np.inf).max(axis=(3, 4))
+        for stage, (count, width) in enumerate(zip(blocks, (8, 16, 32, 64), strict=True), 1):
+            for block in range(count):
+                stride = 2 if stage > 1 and block == 0 else 1
+                layers = [(width, 3, stride), (width, 3, 1)]
+                if deep:
+                    layers = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+                x = self.block(f"layer{stage}.{block}", x, layers)
+            yield x.transpose(1, 2, 0)
+
+    def save(self, path):
+        save_file({name: array.astype(np.float32) for name, array in self.arrays.items()}, path)
+        return str(path)
+
+
+@pytest.mark.parametrize(("variant", "blocks", "deep"), [("resnet18", (2,) * 4, False), ("resnet50", (3, 4, 6, 3), True)])
+def test_imported_weights_give_the_reference_features(tmp_path, variant, blocks, deep):
+    image, reference = np.random.default_rng(1).integers(0, 256, (75, 60, 3), np.uint8), Reference()
+    expected = list(reference(image, blocks, deep))[1:]
+    variables = load_resnet(reference.save(tmp_path / "weights.safetensors"))
+    apply = jax.jit(ResNet(variant, Compute(matmul=True), width=8).apply, static_argnums=2)
+    for ours, theirs in zip(apply(variables, image[None], False), expected, strict=True):
+        np.testing.assert_allclose(ours[0], theirs, atol=1e-4)
+
+
+def test_weights_of_another_resnet_are_refused(tmp_path):
+    reference = Reference()
+    list(reference(np.zeros((32, 32, 3)), (2,) * 4, False))
+    config = tiny_config({"model.weights": reference.save(tmp_path / "resnet18.safetensors")})
+    with pytest.raises(UserError, match=r"stage1_1.* is not in this model"):
+        starting_variables(build_detector(config, ["cat"]), config)
+
+
+def test_a_failed_download_says_what_to_do(monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    with pytest.raises(UserError, match=r"Could not download.*FILE.safetensors.*weights=none"):
+        load_resnet("nobody/nothing")
