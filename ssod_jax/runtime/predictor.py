@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, overload
 
 import numpy as np
 from jaxtyping import UInt8
@@ -27,7 +28,7 @@ Picture: TypeAlias = "str | Path | np.ndarray | PIL.Image.Image | ImageSource"
 Candidates: TypeAlias = dict[str, np.ndarray]
 """One image's "boxes" (n, 4) in the input's pixels, "scores" (n, classes), and any maps."""
 
-MOST_WORKERS = 8
+MOST_WORKERS = 4
 
 
 class Forward(Protocol):
@@ -35,19 +36,29 @@ class Forward(Protocol):
         """`Candidates` with a batch axis. The arrays may still be in the making, as JAX's are."""
 
 
-def _pixels(picture: Any) -> Image:
+class Lanes(NamedTuple):
+    """A second form of `forward` for streams, which `width` threads may call at once.
+
+    One image is done soonest on all cores, but many are done soonest side by side, with no core waiting for another.
+    """
+
+    forward: Forward
+    width: int
+
+
+def read_picture(picture: Any) -> Image:
     return picture.read() if hasattr(picture, "read") and hasattr(picture, "name") else as_image(picture)
 
 
 class Predictor:
     """Call it on a path, an RGB array, a PIL image or a list of them. `stream` takes any number, lazily."""
 
-    def __init__(self, forward: Forward, description: Description, batch_size: int = 1, lanes: int = 1) -> None:
-        """`lanes` is how many threads may be inside `forward` at once."""
-        self.forward, self.description = forward, description
+    def __init__(
+        self, forward: Forward, description: Description, batch_size: int = 1, lanes: Lanes | None = None
+    ) -> None:
+        self.forward, self.description, self.lanes = forward, description, lanes
         self.batch_size = batch_size if isinstance(description.input, Stretch) else 1
-        self._lanes = threading.Semaphore(lanes)
-        self._workers = max(lanes, min(usable_cores(), MOST_WORKERS))
+        self._turn = threading.Lock()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -74,16 +85,20 @@ class Predictor:
     ) -> Iterator[Detections]:
         """In order. Some batches are read or merged while another is in the network."""
         batches = enumerate(in_batches(images, self.batch_size))
-        for found in map_ahead(partial(self._detect, threshold=threshold, maps=maps), batches, self._workers):
+        workers = self.lanes.width if self.lanes else min(usable_cores(), MOST_WORKERS)
+        for found in map_ahead(partial(self._detect, threshold=threshold, maps=maps), batches, workers):
             yield from found
 
-    def candidates(self, inputs: Sequence[UInt8[np.ndarray, "h w c"]], maps: bool = False) -> list[Candidates]:
+    def candidates(
+        self, inputs: Sequence[UInt8[np.ndarray, "h w c"]], maps: bool = False, in_stream: bool = False
+    ) -> list[Candidates]:
         """Runs the network on what `network_input` made."""
         needs = self.description.input
-        with self._lanes:
+        forward = self.lanes.forward if self.lanes and in_stream else self.forward
+        with nullcontext() if self.lanes else self._turn:
             if isinstance(needs, Slide):
-                return [frames.candidates(self.forward, pixels, needs) for pixels in inputs]
-            outputs = self.forward(np.stack(inputs), maps=maps)
+                return [frames.candidates(forward, pixels, needs) for pixels in inputs]
+            outputs = forward(np.stack(inputs), maps=maps)
         arrays = {name: np.asarray(values) for name, values in outputs.items()}
         return [{name: values[row] for name, values in arrays.items()} for row in range(len(inputs))]
 
@@ -108,12 +123,12 @@ class Predictor:
     def _detect(self, batch: tuple[int, list[Picture]], threshold: float | None, maps: bool) -> list[Detections]:
         number, pictures = batch
         shapes, inputs = [], []
-        for image in map(_pixels, pictures):
+        for image in map(read_picture, pictures):
             shapes.append(image.shape)
             inputs.append(network_input(image, self.description.input))
         if number > 0 or len(inputs) > 1:  # A short batch would be one more shape to compile.
             inputs += inputs[-1:] * (self.batch_size - len(inputs))
         return [
             self.detections(candidates, width, height, threshold)
-            for candidates, (height, width, _) in zip(self.candidates(inputs, maps), shapes, strict=False)
+            for candidates, (height, width, _) in zip(self.candidates(inputs, maps, number > 0), shapes, strict=False)
         ]

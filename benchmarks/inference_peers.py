@@ -1,0 +1,116 @@
+"""Times one peer for `inference.py`, in an environment with torchvision, ultralytics, onnx and onnxruntime.
+
+Reading and resizing count. The weights are random and no NMS is run, which can only flatter the peer.
+"""
+
+import argparse
+import io
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from threading import Lock
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", YOLO_OFFLINE="true")
+
+import cv2
+import numpy as np
+import onnxruntime
+import torch
+
+Network = Callable[[np.ndarray], object]
+CORES = len(os.sched_getaffinity(0))
+
+
+class BareSsd(torch.nn.Module):
+    """A torchvision SSD without its resizing, box decoding and NMS."""
+
+    def __init__(self, name: str) -> None:
+        from torchvision.models import get_model
+
+        super().__init__()
+        whole = get_model(name, weights=None, weights_backbone=None, num_classes=21)
+        self.backbone, self.head = whole.backbone, whole.head
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        outputs = self.head([*self.backbone(images).values()])
+        return outputs["cls_logits"], outputs["bbox_regression"]
+
+
+def yolo() -> torch.nn.Module:
+    from ultralytics import YOLO
+
+    return YOLO("yolo26n.yaml").model.fuse(verbose=False)
+
+
+PEERS: dict[str, Callable[[], torch.nn.Module]] = {
+    "SSD300": lambda: BareSsd("ssd300_vgg16"),
+    "SSDlite320": lambda: BareSsd("ssdlite320_mobilenet_v3_large"),
+    "YOLO26n": yolo,
+}
+
+
+def frames(video: str) -> Iterator[np.ndarray]:
+    while True:
+        capture = cv2.VideoCapture(video)
+        while (frame := capture.read()[1]) is not None:
+            yield frame
+
+
+def frames_a_second(network: Network, video: str, size: int, seconds: float, lanes: int = 1) -> float:
+    """Each lane is a thread that takes the next frame and runs it."""
+    source, reading = frames(video), Lock()
+
+    def step() -> None:
+        with reading:
+            frame = next(source)
+        network(cv2.dnn.blobFromImage(frame, 1 / 255, (size, size), swapRB=True))
+
+    def lane(_: int) -> int:
+        done = 0
+        while time.perf_counter() < start + seconds:
+            step()
+            done += 1
+        return done
+
+    step()
+    start = time.perf_counter()
+    with ThreadPoolExecutor(lanes) as pool:
+        return sum(pool.map(lane, range(lanes))) / (time.perf_counter() - start)
+
+
+def through_onnx(model: bytes, threads: int) -> Network:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    wanted = [session.get_outputs()[0].name]
+    return lambda images: session.run(wanted, {"images": images})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("size", type=int)
+    parser.add_argument("video")
+    parser.add_argument("seconds", type=float)
+    args = parser.parse_args()
+    torch.set_num_threads(CORES)
+    module, exported = PEERS[args.peer]().eval(), io.BytesIO()
+    torch.onnx.export(module, torch.zeros(1, 3, args.size, args.size), exported, input_names=["images"], dynamo=False)
+
+    @torch.inference_mode()
+    def eager(images: np.ndarray) -> object:
+        return module(torch.from_numpy(images))
+
+    trial = args.video, args.size, args.seconds
+    figures = {
+        "torch": frames_a_second(eager, *trial),
+        "onnx": frames_a_second(through_onnx(exported.getvalue(), CORES), *trial),
+        "onnx_streamed": frames_a_second(through_onnx(exported.getvalue(), 1), *trial, lanes=CORES),
+    }
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

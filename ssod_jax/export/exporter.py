@@ -1,0 +1,102 @@
+"""From a run to a checked file."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ssod_jax.detectors import build_detector
+from ssod_jax.errors import UserError
+from ssod_jax.evaluation import detect
+from ssod_jax.evaluation.scoring import figures
+from ssod_jax.export.agreement import Difference, all_candidates, check_agreement
+from ssod_jax.export.int8 import quantise
+from ssod_jax.export.trace import trace
+from ssod_jax.nn.compute import PORTABLE, for_platform
+from ssod_jax.runs.config import override
+from ssod_jax.runs.forward import Network
+from ssod_jax.runs.run import Run, configured_dataset, configured_splits
+from ssod_jax.runtime.description import Description
+from ssod_jax.runtime.onnx import metadata, open_exported
+from ssod_jax.runtime.resizing import network_input
+from ssod_jax.types import Example
+
+log = logging.getLogger(__name__)
+
+CHECKED_IMAGES, CALIBRATION_IMAGES, SCORED_IMAGES = 4, 64, 1000
+
+
+@dataclass(frozen=True)
+class Exported:
+    checked_images: int
+    difference: Difference
+    """From JAX: the float32 file's greatest, or the int8 file's mean."""
+    scored_images: int = 0
+    float_scores: dict[str, float] | None = None
+    int8_scores: dict[str, float] | None = None
+    """Both are measured only for int8, and only where there is a validation split."""
+
+
+def _spread(examples: Sequence[Example], most: int) -> list[Example]:
+    """Taken evenly, since a split is often sorted by class or by scene."""
+    return [examples[index] for index in np.linspace(0, len(examples) - 1, min(most, len(examples)), dtype=int)]
+
+
+def _splits(run: Run, data: str | None) -> tuple[Sequence[Example], Sequence[Example] | None]:
+    config = override(run.config, {"data.source": data}) if data else run.config
+    try:
+        dataset = configured_dataset(config)
+    except UserError as error:
+        if data:
+            raise
+        raise UserError(f"{error} An export is checked on the run's data: if that has moved, pass --data.") from error
+    if dataset.classes != run.classes:
+        raise UserError(f"The classes of {config.data.source} are not the run's. Pass its own data with --data.")
+    return configured_splits(config, dataset)
+
+
+def _inputs(examples: Sequence[Example], description: Description) -> Iterator[np.ndarray]:
+    """A frame smaller than a sliding window is padded, as it is in prediction."""
+    least = getattr(description.input, "window", 0)
+    for example in examples:
+        pixels = network_input(example.image.read(), description.input)
+        short = [(0, max(least - side, 0)) for side in pixels.shape[:2]]
+        yield np.pad(pixels, [*short, (0, 0)], mode="edge")[None]
+
+
+def export(
+    run: Run, target: Path, *, int8: bool = False, checkpoint: str | int = "best", data: str | None = None
+) -> Exported:
+    """Writes `target` only once it has passed its check. `data` is where the run's dataset is now."""
+    train, val = _splits(run, data)
+    variables, description = run.variables(checkpoint), run.description
+    target.parent.mkdir(parents=True, exist_ok=True)
+    images = [example.image.read() for example in _spread(train, CHECKED_IMAGES)]
+    in_jax = Network(build_detector(run.config, run.classes, for_platform("float32", training=False)))
+    expected = all_candidates(in_jax.predictor(variables, description), images)
+
+    log.info("Converting the network.")
+    model = trace(build_detector(run.config, run.classes, PORTABLE), variables)
+    onnx.helper.set_model_props(model, metadata(description))
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as folder:
+        whole, small = Path(folder) / "float32.onnx", Path(folder) / "int8.onnx"
+        onnx.save(model, whole)
+        difference = check_agreement(expected, all_candidates(open_exported(whole), images), int8=False)
+        if not int8:
+            whole.replace(target)
+            return Exported(len(images), difference)
+
+        calibration = _spread(train, CALIBRATION_IMAGES)
+        log.info("Calibrating on %d training images.", len(calibration))
+        quantise(model, _inputs(calibration, description), small)
+        difference = check_agreement(expected, all_candidates(open_exported(small), images), int8=True)
+        scored, scores = _spread(val or (), SCORED_IMAGES), []
+        if scored:
+            log.info("Scoring float32 and int8 on %d validation images.", len(scored))
+            scores = [figures(scored, detect(open_exported(path), scored), description) for path in (whole, small)]
+        small.replace(target)
+        return Exported(len(images), difference, len(scored), *scores)
