@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ssod_jax.data.checks import Frame, checked_boxes, label_frame
-from ssod_jax.data.classes import note_lookalikes, select_classes
+from ssod_jax.data.classes import Selection, note_lookalikes
 from ssod_jax.data.dataset import CocoIds, Dataset
 from ssod_jax.data.findings import Findings
-from ssod_jax.data.listing import Entry, Listing, Outlines, names_used
+from ssod_jax.data.listing import Entry, Listing, Outlines
 from ssod_jax.data.masks import LABEL_MAP_MODES, MaskFile, OutlineMask, Relabelled, relabelling
 from ssod_jax.data.probing import duplicates, probe, probe_all
 from ssod_jax.errors import UserError
@@ -32,13 +32,11 @@ class Located(NamedTuple):
     frame: Frame
 
 
-def assemble(listing: Listing, wanted: Sequence[str], findings: Findings) -> Dataset:
+def assemble(listing: Listing, selection: Selection, findings: Findings) -> Dataset:
     """Whatever has a problem is left out and recorded in `findings`, for the caller to raise or to show."""
-    entries = listing.entries()
-    found = list(dict.fromkeys([*listing.classes, *names_used(entries)]))
-    classes, labels = select_classes(found, wanted)
+    entries, (classes, labels, chosen) = listing.entries(), selection
     note_lookalikes(classes, findings)
-    if listing.task == "recognition" and wanted:
+    if listing.task == "recognition" and chosen:
         entries = [entry for entry in entries if not entry.names or entry.names[0] in labels]
     _make_ids_unique(entries)
     examples = _examples(list(_locate(entries, findings)), labels, findings)
@@ -59,7 +57,7 @@ def assemble(listing: Listing, wanted: Sequence[str], findings: Findings) -> Dat
         listing.task,
         kept_lists,
         unlabelled=frozenset(name for name, part in named.items() if not all(entry.origin for entry in part)),
-        undeclared=frozenset(() if wanted else set(classes) - set(listing.classes)),
+        undeclared=frozenset(() if chosen else set(classes) - set(listing.classes)),
         groups={entry.id: entry.group for entry in entries if entry.group},
         file_ids={
             name: CocoIds({e.id: e.coco_id for e in named[name] if e.coco_id is not None}, categories)

@@ -72,6 +72,10 @@ class Listing:
         """Each entry once, however many lists hold it."""
         return list(dict.fromkeys(entry for part in (*self.splits.values(), *self.lists.values()) for entry in part))
 
+    def names(self) -> list[str]:
+        """The declared classes, and then the others in use."""
+        return list(dict.fromkeys([*self.classes, *names_used(self.entries())]))
+
 
 WHOLE_IMAGE = ((0.0, 0.0, 1.0, 1.0),)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssod_jax.data.assembly import assemble
+from ssod_jax.data.classes import select_classes
 from ssod_jax.data.dataset import Dataset
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, LabelMap, Listing
@@ -115,4 +116,5 @@ def scenes_listing(images: int) -> Listing:
 
 
 def scenes_dataset(images: int = DEFAULT_IMAGES) -> Dataset:
-    return assemble(scenes_listing(images), (), Findings())
+    listing = scenes_listing(images)
+    return assemble(listing, select_classes(listing), Findings())

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ssod_jax.data.assembly import assemble
+from ssod_jax.data.classes import select_classes
 from ssod_jax.data.dataset import Dataset, canonical_split
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Listing, join
@@ -20,16 +21,19 @@ from ssod_jax.errors import UserError
 log = logging.getLogger(__name__)
 
 
-def open_dataset(source: str, *, classes: Sequence[str] = (), masks: str = "", train_split: str = "train") -> Dataset:
+def open_dataset(
+    source: str, *, classes: Sequence[str] = (), masks: str = "", train_split: str = "train", lenient: bool = False
+) -> Dataset:
     """Reads and checks a dataset, and raises one error that lists all its problems.
 
     Args:
         source: a folder, a label file, `FORMAT:PATH`, `tfds:NAME` or `scenes[:N]`, or several joined by `+`.
-        classes: the classes to keep, each a name or a merge such as `vehicle=car+bus`. All, if empty.
+        classes: the classes to keep, each a name, a merge such as `vehicle=car+bus`, or `top:N`. All, if empty.
         masks: a folder of PNG label maps, or a COCO file, with more masks for the images of `train_split`.
         train_split: only says where `masks` go.
+        lenient: `classes` were chosen for another dataset, so those that this one lacks are skipped.
     """
-    dataset, findings = examine(source, classes=classes, masks=masks, train_split=train_split)
+    dataset, findings = examine(source, classes=classes, masks=masks, train_split=train_split, lenient=lenient)
     findings.raise_problems()
     for line in findings.summary():
         log.warning(line)
@@ -37,7 +41,7 @@ def open_dataset(source: str, *, classes: Sequence[str] = (), masks: str = "", t
 
 
 def examine(
-    source: str, *, classes: Sequence[str] = (), masks: str = "", train_split: str = "train"
+    source: str, *, classes: Sequence[str] = (), masks: str = "", train_split: str = "train", lenient: bool = False
 ) -> tuple[Dataset, Findings]:
     """As `open_dataset`, but returns the sound part of the dataset together with what was found."""
     findings = Findings()
@@ -56,7 +60,7 @@ def examine(
             entries = [entry for part in {*parts, train_split} for entry in named.get(part, ())]
             if not attach_masks(entries, _absolute(masks), listing, findings):
                 raise UserError(f"No mask in {masks} is named like an image of the split {train_split!r}.")
-        return assemble(listing, (classes,) if isinstance(classes, str) and classes else classes, findings), findings
+        return assemble(listing, select_classes(listing, classes, lenient), findings), findings
 
 
 def absolute_source(source: str) -> str:

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from ssod_jax.data.findings import Findings
-from ssod_jax.data.listing import Listing, names_used, recognition_entry
+from ssod_jax.data.listing import Listing, recognition_entry
 from ssod_jax.data.probing import stamp_of
 from ssod_jax.data.readers.text import MAX_TABLE_BYTES
 from ssod_jax.data.readers.tree import Tree, name_of, split_named
@@ -85,5 +85,5 @@ def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
             )
             for index, (pixels, label) in enumerate(zip(images, labels.tolist(), strict=True))
         ]
-    listing.classes = names_used(listing.entries())
+    listing.classes = listing.names()
     return listing

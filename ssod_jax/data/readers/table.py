@@ -124,9 +124,8 @@ def _entries(
                 own[item] = None
     for entry, own in objects.items():
         entry.names, entry.boxes = [name for name, _ in own], [box for _, box in own]
-    if values := [value for own in objects.values() for _, box in own for value in box]:
-        if 0 < max(values) <= 1:
-            raise UserError(f"{path}: no coordinate is above 1. A table must give pixels, not fractions.")
+    if 0 < max((max(box) for own in objects.values() for _, box in own), default=0) <= 1:
+        raise UserError(f"{path}: no coordinate is above 1. A table must give pixels, not fractions.")
     return list(placed.values())
 
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import msgspec
 
+from ssod_jax.data.cache import cache_folder
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Listing, in_natural_order
 from ssod_jax.data.readers.extra_masks import attach_masks
@@ -119,7 +120,7 @@ def _index(folder: Path) -> Index:
     """Kept in the user's cache, under a key that changes whenever the prepared files do."""
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.iterdir())]
     key = hashlib.sha256(repr((INDEX_VERSION, files)).encode()).hexdigest()[:32]
-    path = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ssod-jax" / "tfds" / f"{key}.msgpack"
+    path = cache_folder() / "tfds" / f"{key}.msgpack"
     if not path.exists():
         log.info("Indexing %s. This happens once.", folder)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -6,11 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from ssod_jax.data.dataset import canonical_split
 from ssod_jax.data.findings import Findings
-from ssod_jax.data.listing import Entry, Listing, names_used
+from ssod_jax.data.listing import Entry, Listing
 from ssod_jax.data.splits import stable_fraction
 from ssod_jax.errors import UserError
 from ssod_jax.runtime.images import IMAGE_SUFFIXES
@@ -131,7 +132,7 @@ class Tree:
         split = split_named(self.relative(label))
         label_parts = {*re.split(r"[/\\_.]", self.relative(label)), *label.split(os.sep)}  # noqa: PTH206
         return (
-            len(os.path.commonprefix([wanted[-2::-1], parts[-2::-1]])),
+            sum(takewhile(bool, map(str.__eq__, wanted[-2::-1], parts[-2::-1]))),
             len(wanted) == 1 and folder_of(path) == folder_of(label),
             split is not None and split == self.split_of(path),
             len(label_parts.intersection(parts[:-1])),
@@ -156,7 +157,7 @@ class Tree:
             splits = {"train": splits["val"]}
         listing = Listing({name: list(entries.values()) for name, entries in splits.items()}, list(classes))
         if by_hash:  # Which side a rare class falls on is then no mistake of the user's.
-            listing.classes = list(dict.fromkeys([*listing.classes, *names_used(listing.entries())]))
+            listing.classes = listing.names()
         return listing
 
     def add_unlabelled(self, listing: Listing, findings: Findings) -> Listing:

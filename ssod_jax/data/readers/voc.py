@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from ssod_jax.data.dataset import canonical_split
 from ssod_jax.data.findings import Findings
-from ssod_jax.data.listing import ONE_BASED_INCLUSIVE, Entry, LabelMap, Listing, names_used
+from ssod_jax.data.listing import ONE_BASED_INCLUSIVE, Entry, LabelMap, Listing
 from ssod_jax.data.readers.text import contains, declared_size, number, read_bytes, read_lines
 from ssod_jax.data.readers.tree import Tree, folder_of, image_stem, name_of, stem_of
 from ssod_jax.errors import UserError
@@ -146,5 +146,5 @@ def _mask_names(folder: Path, listing: Listing) -> tuple[str, ...]:
     for path in (place / name for place in (folder, folder.parent) for name in ("class_names.txt", "labelmap.txt")):
         if path.is_file():
             return tuple(line.partition(":")[0] for line in read_lines(str(path)) if not line.startswith("#"))[1:]
-    names = tuple(dict.fromkeys([*listing.classes, *names_used(listing.entries())]))
+    names = tuple(listing.names())
     return VOC_CLASSES if set(names) <= set(VOC_CLASSES) else names

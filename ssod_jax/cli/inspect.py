@@ -1,0 +1,124 @@
+"""`ssod inspect`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ssod_jax.cli.options import accept_overrides, overrides
+from ssod_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+    from ssod_jax.data.dataset import Dataset
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PRESETS = {"detection": "ssod_small", "recognition": "a3net"}
+COUNT_ROWS = {
+    "images": "images",
+    "empty_images": "  without objects",
+    "objects": "objects",
+    "difficult": "  difficult",
+    "crowds": "  crowds",
+    "most_objects": "  most in one image",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", help="a preset or a Python file (default: ssod_small, or a3net for recognition)")
+    parser.add_argument("--sheet", type=Path, help="where to write the contact sheet (default: in the user's cache)")
+    parser.add_argument("--json", action="store_true", help="print everything as JSON")
+    accept_overrides(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ssod_jax.data.cache import cache_folder
+    from ssod_jax.data.inspection import overview
+    from ssod_jax.data.sources import examine
+    from ssod_jax.runs.config import load_config, override
+
+    # The default config depends on the data, so only the keys about the data are applied until it is open.
+    data_keys = {key: value for key, value in overrides(args).items() if key.startswith("data.")}
+    config = override(load_config(args.config or DEFAULT_PRESETS["detection"]), data_keys)
+    data = config.data
+    dataset, findings = examine(data.source, classes=data.classes, masks=data.masks, train_split=data.train_split)
+    config = config if args.config else load_config(DEFAULT_PRESETS[dataset.task])
+    config = override(config, overrides(args) | {"data.task": dataset.task})
+    training = None
+    if data.train_split == "train" and not dataset.has_split("train"):
+        log.info("There is no split 'train'. Set --config.data.train_split to see samples of another.")
+    else:
+        with findings.collecting():
+            training = _training(config, dataset, args.sheet or cache_folder() / "contact_sheet.jpg")
+    report = overview(dataset, findings) | {"training": training}
+    if args.json:
+        print(json.dumps(report, indent=2))
+    else:
+        _show(report, findings.summary())
+    findings.raise_problems()
+
+
+def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, Any]:
+    """What this config would make of the data."""
+    import PIL.Image
+
+    from ssod_jax.data.inspection import contact_sheet, matchable_share, object_sizes
+    from ssod_jax.data.splits import training_splits
+    from ssod_jax.detectors import build_detector
+    from ssod_jax.nn.compute import PORTABLE
+    from ssod_jax.runtime.description import Stretch
+
+    if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        raise UserError(f"--sheet needs a file name that ends in .jpg or .png, not {sheet}.")
+    detector, data = build_detector(config, dataset.classes, PORTABLE), config.data
+    if detector.description.task != dataset.task:
+        raise UserError(f"This is a {dataset.task} dataset, which {config.detector} cannot train on.")
+    train, val = training_splits(dataset, data.train_split, data.val_split, data.holdout)
+    size = detector.description.input.size if isinstance(detector.description.input, Stretch) else None
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    pixels = contact_sheet(detector.sampler(train, augment=True), dataset.classes, config.seed)
+    PIL.Image.fromarray(pixels).save(sheet, quality=90)
+    return {
+        "train_images": len(train),
+        "val_images": len(val or ()),
+        "input_size": size,
+        "object_sizes": object_sizes(train, size),
+        "matchable_share": matchable_share(train, detector.matchable),
+        "contact_sheet": str(sheet),
+    }
+
+
+def _show(report: dict[str, Any], findings: list[str]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    splits = report["splits"]
+    headings = [name if counts["labelled"] else f"{name} (no labels)" for name, counts in splits.items()]
+    table = Table("", *(Column(heading, justify="right") for heading in headings), box=None, header_style="bold")
+    for key, title in COUNT_ROWS.items():
+        table.add_row(title, *(f"{counts[key]:,}" for counts in splits.values()))
+    table.add_row("true masks", *(f"{counts['mask_share']:.0%}" for counts in splits.values()))
+    table.add_row()
+    for name in report["classes"]:
+        table.add_row(name, *(f"{counts['by_class'][name]:,}" for counts in splits.values()))
+    Console(markup=False, emoji=False, highlight=False).print(table, "")
+
+    if report["lists"]:
+        print("Other lists:", ", ".join(f"{name} ({images:,})" for name, images in report["lists"].items()))
+    if training := report["training"]:
+        sizes, side = training["object_sizes"], training["input_size"]
+        print(f"Training would use {training['train_images']:,} images, and validate on {training['val_images']:,}.")
+        print(
+            f"Objects' longer sides{f' at {side}×{side}' if side else ''}: median {sizes['p50']:.0f} px, nine in ten "
+            f"from {sizes['p5']:.0f} to {sizes['p95']:.0f}, all from {sizes['p0']:.0f} to {sizes['p100']:.0f}."
+        )
+        print(f"The model can match {training['matchable_share']:.1%} of the objects.")
+        print(f"Augmented samples: {training['contact_sheet']}")
+    if groups := report["duplicates"]:
+        print(f"Groups of identical images: {len(groups):,}, such as", " = ".join(m["image"] for m in groups[0][:2]))
+    print(*findings, *(() if report["problems"] else ["No problems found."]), sep="\n")
