@@ -26,15 +26,15 @@ def total_window(layers: Sequence[Layer]) -> int:
     return side
 
 
-def multiplications(layers: Sequence[Layer], outputs: int) -> int:
-    """For one patch."""
+def multiplications(layers: Sequence[Layer]) -> int:
+    """For one patch, before the output layer."""
     total, side, channels = 0, total_window(layers), 1
     for layer in layers:
         side = (side - layer.window) // layer.stride + 1
         inputs = (channels * layer.window**2, *layer.widths[:-1])
         total += side**2 * sum(a * b for a, b in zip(inputs, layer.widths, strict=True))
         channels = layer.widths[-1]
-    return total + channels * outputs
+    return total
 
 
 def parse_layers(rows: Sequence[Sequence[int]], patch: int, keys: tuple[str, str]) -> tuple[Layer, ...]:

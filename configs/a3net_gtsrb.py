@@ -1,0 +1,12 @@
+"""GTSRB's 43 traffic signs, from luminance alone. `--data` is the folder that holds Final_Training and Final_Test."""
+
+from ml_collections import ConfigDict
+
+from ssod_jax.presets import preset
+
+
+def get_config() -> ConfigDict:
+    config = preset("a3net")
+    config.data.holdout = 0.05
+    config.train.update(epochs=15.0, evaluations=2)
+    return config

@@ -1,0 +1,13 @@
+"""Handwritten digits. `--data` is a folder with MNIST's four IDX files, or `tfds:mnist`."""
+
+from ml_collections import ConfigDict
+
+from ssod_jax.presets import preset
+
+
+def get_config() -> ConfigDict:
+    config = preset("a3net")
+    config.data.holdout = 0.034  # About 2,000 images, as in the paper.
+    config.augment.update(light=0.0, blur=0.0)
+    config.train.update(epochs=10.0, evaluations=2)
+    return config
