@@ -22,12 +22,13 @@ AT_50, AT_75 = 0, 5
 class CocoScores:
     figures: dict[str, float | None]
     """In COCO's order. None where no object has that size."""
-    by_label: dict[int, float]
-    """AP over all IoU thresholds, for the classes that have objects."""
+    by_label: dict[str, Float[np.ndarray, " classes"]]
+    """AP and AP50 by class, or -1 for a class without objects."""
 
 
 def to_xywh(boxes: Boxes) -> Float[np.ndarray, "n 4"]:
-    return np.hstack([boxes[:, :2], sizes(boxes)])
+    """Rounding undoes the error of adding a size to a corner, which could move an IoU that is exactly on a threshold."""
+    return np.hstack([boxes[:, :2], sizes(boxes).round(10)])
 
 
 def _mean(values: np.ndarray) -> float | None:
@@ -66,5 +67,5 @@ def coco_scores(truth: Truth, found: Found, limit: int = COCO_LIMIT) -> CocoScor
         **{f"coco_ar{most}": _mean(recall[..., 0, place]) for place, most in enumerate(limits)},
         **{f"coco_ar_{name}": _mean(recall[..., size, -1]) for size, name in enumerate(SIZE_NAMES, 1)},
     }
-    by_label = {label: _mean(precision[:, :, label, 0]) for label in range(classes)}
-    return CocoScores(figures, {label: ap for label, ap in by_label.items() if ap is not None})
+    by_label = {"coco_ap": precision[..., 0].mean(axis=(0, 1)), "coco_ap50": precision[AT_50, ..., 0].mean(axis=0)}
+    return CocoScores(figures, by_label)

@@ -69,10 +69,9 @@ class Matches:
     false: Bool[np.ndarray, " n"]
 
     @cached_property
-    def ranked(self) -> Int[np.ndarray, " counted"]:
-        """The rows of the hits and the false detections, best first."""
-        order = ranking(self.found.scores)
-        return order[(self.hit | self.false)[order]]
+    def counted(self) -> Int[np.ndarray, " counted"]:
+        """The rows of the hits and the false detections."""
+        return np.flatnonzero(self.hit | self.false)
 
     @property
     def recalled(self) -> Bool[np.ndarray, " objects"]:

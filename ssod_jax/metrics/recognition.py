@@ -14,7 +14,3 @@ def answers(truth: Truth, found: Found) -> Int[np.ndarray, " n"]:
     labels = np.full(max(truth.images.max(initial=0), answered.max(initial=0)) + 1, -1)
     labels[answered] = ranked.labels[best]
     return labels[truth.images]
-
-
-def accuracy(truth: Truth, found: Found) -> float:
-    return float(np.sum(answers(truth, found) == truth.labels) / max(len(truth), 1))

@@ -15,6 +15,12 @@ def _joined(parts: Sequence[np.ndarray], dtype: type, *row: int) -> np.ndarray:
     return np.concatenate([np.empty((0, *row), dtype), *parts], dtype=dtype, casting="unsafe")
 
 
+def _as_written(boxes: Boxes) -> Boxes:
+    """The decimals of the label file, where float32 blurred them. Real labels have IoUs exactly on a threshold."""
+    short = boxes.round(3)
+    return np.where(short.astype(np.float32) == boxes, short, boxes)
+
+
 def _owners(parts: Sequence[np.ndarray]) -> Int[np.ndarray, " n"]:
     return np.repeat(np.arange(len(parts)), [len(part) for part in parts])
 
@@ -50,7 +56,7 @@ class Truth(Table):
         """Objects whose longer side lies outside `object_sizes` are ignored, as difficult ones are."""
         examples = list(examples)
         labels = [example.labels for example in examples]
-        boxes = _joined([example.boxes for example in examples], float, 4)
+        boxes = _as_written(_joined([example.boxes for example in examples], float, 4))
         crowd = _joined([example.crowd for example in examples], bool)
         ignored = crowd | _joined([example.difficult for example in examples], bool)
         if object_sizes:

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from ssod_jax.metrics.matching import Matches
+from ssod_jax.metrics.matching import Matches, ranking
 
 
 def threshold_figures(matches: Matches, threshold: float) -> dict[str, float]:
     """`false_share` is false detections over hits and false detections together: one less the precision."""
     shown = matches.found.scores >= threshold
-    hits, false, objects = (int(np.sum(m)) for m in (matches.hit & shown, matches.false & shown, ~matches.truth.ignored))
+    hits, false, objects = (
+        int(np.sum(m)) for m in (matches.hit & shown, matches.false & shown, ~matches.truth.ignored)
+    )
     return {
         "recall": hits / max(objects, 1),
         "false_share": false / max(hits + false, 1),
@@ -23,9 +25,10 @@ def best_threshold(matches: Matches, false_share: float | None = None) -> float 
     """
     if not matches.hit.any():
         return None
-    scores = matches.found.scores[matches.ranked]
+    ranked = matches.counted[ranking(matches.found.scores[matches.counted])]
+    scores = matches.found.scores[ranked]
     cuts = np.flatnonzero(np.diff(scores, append=-np.inf))  # No threshold can part equal scores.
-    hits, shown = np.cumsum(matches.hit[matches.ranked])[cuts], cuts + 1
+    hits, shown = np.cumsum(matches.hit[ranked])[cuts], cuts + 1
     if false_share is None:
         cut = cuts[np.argmax(hits / (shown + np.sum(~matches.truth.ignored)))]
     else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssod_jax.metrics.matching import Matches
+from ssod_jax.metrics.matching import Matches, ranking
 
 ELEVEN_RECALLS = np.arange(11) / 10
 
@@ -39,13 +39,14 @@ class Curve:
 
 def by_class(matches: Matches) -> Iterator[tuple[int, Int[np.ndarray, " objects"], Int[np.ndarray, " counted"]]]:
     """Each class that has objects to find: its label, those objects' images, and its detections' rows, best first."""
-    truth, labels = matches.truth[~matches.truth.ignored], matches.found.labels[matches.ranked]
+    truth, labels = matches.truth[~matches.truth.ignored], matches.found.labels[matches.counted]
     # NumPy's stable sort of short integers takes linear time.
     order = np.argsort(labels.astype(np.min_scalar_type(labels.max(initial=0))), kind="stable")
-    rows, labels = matches.ranked[order], labels[order]
+    grouped, labels = matches.counted[order], labels[order]
     for label in np.unique(truth.labels):
         first, last = np.searchsorted(labels, [label, label + 1])
-        yield int(label), truth.images[truth.labels == label], rows[first:last]
+        rows = grouped[first:last]
+        yield int(label), truth.images[truth.labels == label], rows[ranking(matches.found.scores[rows])]
 
 
 def curves(matches: Matches) -> dict[int, Curve]:

@@ -1,0 +1,115 @@
+"""The charts of a run's report."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
+
+from ssod_jax.evaluation.names import figure_name, percent
+from ssod_jax.metrics.voc import Curve
+from ssod_jax.reports.page import chart, new_figure
+
+MOST_POINTS = 300
+CURVES_ACROSS = 7
+NAME_WIDTH = 16
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH // 2]}…{name[-NAME_WIDTH // 2 + 1 :]}"
+
+
+def _plot(axes: Axes, rows: Rows, key: str, scale: float = 1, **style: Any) -> None:
+    """A long series is averaged in blocks, which keeps the file small and the line readable."""
+    points = np.array([(row["step"], row[key]) for row in rows if row.get(key) is not None], float)
+    if len(points):
+        steps, values = np.transpose(
+            [part.mean(axis=0) for part in np.array_split(points, min(len(points), MOST_POINTS))]
+        )
+        axes.plot(steps, scale * values, **{"marker": "o" if len(points) == 1 else "", "markersize": 3.5} | style)
+
+
+@chart("Loss, validation scores and learning rate by step")
+def training_curves(rows: Rows, best_step: int | None) -> Figure:
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    scored = [key for key in keys if key.startswith("val/") and key != "val/loss"]
+    figure = new_figure(11.2, 3.1)
+    loss, *scores, rate = figure.subplots(1, 3 if scored else 2, sharex=True, width_ratios=[3, 3, 2][not scored :])
+    _plot(loss, rows, "train/loss", label="training")
+    _plot(loss, rows, "val/loss", label="validation", marker="o")
+    for key in keys:
+        if key.startswith("train/") and key.endswith("_loss"):
+            _plot(loss, rows, key, label=key[len("train/") : -len("_loss")].replace("_", " "), linewidth=0.8, alpha=0.8)
+    loss.set(title="Loss", yscale="log")
+    low, high = loss.get_ylim()
+    loss.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    loss.yaxis.set_major_formatter("{x:g}")
+    loss.minorticks_off()
+    for axes in scores:
+        for key in scored:
+            _plot(axes, rows, key, 100, label=figure_name(key.removeprefix("val/")), marker="o")
+        if best_step is not None:
+            axes.axvline(best_step, color="grey", linestyle=":", label="best checkpoint")
+        axes.set(title="Validation scores, %", ylim=np.clip(axes.get_ylim(), -1, 101))
+    _plot(rate, rows, "train/learning_rate")
+    rate.set(title="Learning rate", ylim=(0, None))
+    for axes in (loss, *scores, rate):
+        axes.set(xlabel="step", xlim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.22))
+    return figure
+
+
+@chart("Precision against recall for each class")
+def precision_recall(curves: Mapping[str, Curve], operating: Mapping[str, tuple[float, float]]) -> Figure:
+    """`operating` holds the recall and the precision at the threshold."""
+    across = min(len(curves), CURVES_ACROSS)
+    down = math.ceil(len(curves) / across)
+    side = min(11.2 / across, 2.4)
+    figure = new_figure(side * across, 0.9 * side * down + 0.4)
+    recalls = np.linspace(0, 1, MOST_POINTS)
+    for place, (name, curve) in enumerate(curves.items()):
+        axes = figure.add_subplot(down, across, place + 1)
+        precisions = np.append(curve.precision, 0)[np.searchsorted(curve.recall, recalls)]
+        axes.plot(recalls, precisions, linewidth=1.3)
+        axes.fill_between(recalls, precisions, alpha=0.12, linewidth=0)
+        if name in operating:
+            axes.plot(*operating[name], "o", color="C1", markersize=4.5, clip_on=False)
+        axes.set(xlim=(0, 1.02), ylim=(0, 1.03))
+        axes.set_title(f"{_short(name)}  {percent(float(curve.voc12), 1)}", fontsize=9)
+        axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+        axes.set_yticks([0, 0.5, 1], ["0", "0.5", "1"])
+        axes.tick_params(labelleft=place % across == 0, labelbottom=place + across >= len(curves), length=0)
+    figure.supxlabel("recall", fontsize=9)
+    figure.supylabel("precision", fontsize=9)
+    return figure
+
+
+@chart("Confusion matrix")
+def confusion_matrix(
+    counts: Int[np.ndarray, "true predicted"], true: Sequence[str], predicted: Sequence[str]
+) -> Figure:
+    side = min(1.8 + 0.4 * len(true), 8.5 if len(true) < 30 else 11)
+    figure = new_figure(side, side)
+    axes = figure.subplots()
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    # The square root lets rare confusions show beside the diagonal.
+    axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    size = 8.5 if len(true) < 30 else 7
+    for row, column in zip(*np.nonzero(counts), strict=True):
+        ink = "white" if shares[row, column] > 0.35 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=size, in_layout=False)
+    axes.set_xticks(range(len(predicted)), map(_short, predicted), rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(true)), map(_short, true))
+    axes.set(xlabel="predicted", ylabel="true")
+    axes.tick_params(length=0)
+    axes.grid(visible=False)
+    axes.spines[:].set_visible(False)
+    return figure

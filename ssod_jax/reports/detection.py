@@ -1,0 +1,114 @@
+"""The sections that explain a detector's scores."""
+
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+from markupsafe import Markup
+
+from ssod_jax.evaluation.names import percent
+from ssod_jax.evaluation.sheets import DetectionSheet
+from ssod_jax.evaluation.split import Split
+from ssod_jax.evaluation.summary import Summary
+from ssod_jax.metrics.matching import MATCH_IOU, Matches
+from ssod_jax.metrics.mistakes import (
+    LARGE_SIDE,
+    NEAR_IOU,
+    OVERLAPPING_IOU,
+    SMALL_SIDE,
+    Mistake,
+    confusion,
+    count_mistakes,
+    group_recalls,
+    object_groups,
+)
+from ssod_jax.reports import page
+from ssod_jax.reports.charts import precision_recall
+from ssod_jax.reports.classes import MOST_CHARTED, class_table, confusion_blocks, weakest_first, weakest_sentence
+from ssod_jax.reports.pictures import judged
+
+RANKING_FIGURE = "voc12_map"
+WORST_IMAGES = 8
+MISTAKES = {
+    Mistake.WRONG_CLASS: ("wrong class", "on an object of another class"),
+    Mistake.POOR_BOX: ("poor box", f"right class, IoU {NEAR_IOU} to {MATCH_IOU}"),
+    Mistake.DUPLICATE: ("duplicate", "on an object already found"),
+    Mistake.BACKGROUND: ("background", "any other false detection"),
+    Mistake.MISSED: ("missed", "an object with none of these"),
+}
+ADVICE = {
+    Mistake.WRONG_CLASS: "The confusion matrix shows which pairs of classes need more examples, or clearer labels.",
+    Mistake.POOR_BOX: "Longer training or a larger input tightens boxes. Check, too, that the labelled ones are tight.",
+    Mistake.DUPLICATE: "Merge overlapping boxes at a lower IoU.",
+    Mistake.BACKGROUND: "Look for unlabelled objects in the worst images, and add training images of such backgrounds.",
+    Mistake.MISSED: "Train for longer, and add examples of the groups and classes with the lowest recall.",
+}
+GROUPS = {
+    "small": f"area under {SMALL_SIDE}²",
+    "medium": f"{SMALL_SIDE}² to {LARGE_SIDE}²",
+    "large": f"{LARGE_SIDE}² or more",
+    "overlapping": f"IoU ≥ {OVERLAPPING_IOU} with another",
+    "apart": "not overlapping",
+}
+
+
+def _mistakes(shown: Matches, totals: Int[np.ndarray, " mistakes"], summary: Summary) -> Markup:
+    commonest, everything = Mistake(int(totals.argmax())), max(int(totals.sum()), 1)
+    finding = f"The commonest mistake is “{MISTAKES[commonest][0]}”, at {totals[commonest]:,} of {everything:,}."
+    kinds = [(*MISTAKES[kind], page.bar(totals[kind] / everything, f"{totals[kind]:,}")) for kind in Mistake]
+    members = object_groups(shown.truth)
+    groups = [
+        (name, GROUPS[name], f"{members[name].sum():,}", page.bar(recall or 0, percent(recall, 1)))
+        for name, recall in group_recalls(shown).items()
+    ]
+    return page.section(
+        "What to fix",
+        f"{finding} {ADVICE[commonest]}" if totals.any() else "There is no mistake at this threshold.",
+        weakest_sentence(summary, RANKING_FIGURE),
+        page.columns(
+            page.table(["Mistake", "Meaning", "At the threshold"], kinds, text_columns=2),
+            page.table(["Objects", "Meaning", "Count", "Recall, %"], groups, text_columns=2),
+        ),
+    )
+
+
+def _classes(sheet: DetectionSheet, shown: Matches, summary: Summary) -> Markup:
+    curves, operating = {}, {}
+    for name in weakest_first(summary, RANKING_FIGURE)[:MOST_CHARTED]:
+        label = sheet.classes.index(name)
+        curves[name], mine = sheet.curves[label], shown.found.labels == label
+        hits, false = shown.hit[mine].sum(), shown.false[mine].sum()
+        if hits + false:
+            operating[name] = hits / sheet.objects[label], hits / (hits + false)
+    which = "each class" if len(curves) == len(summary.objects) else f"the {len(curves)} weakest classes"
+    return page.section(
+        "Classes",
+        f"Precision against recall at IoU {MATCH_IOU} for {which}, weakest first, with VOC12 AP. "
+        "The dot marks the threshold.",
+        precision_recall(curves, operating),
+        class_table(summary, RANKING_FIGURE),
+    )
+
+
+def _worst(split: Split, shown: Matches, counts: Int[np.ndarray, "images mistakes"]) -> Markup:
+    cards, totals = [], counts.sum(axis=1)
+    for place in np.argsort(-totals, kind="stable")[: min(WORST_IMAGES, np.count_nonzero(totals))]:
+        example = split.examples[place]
+        tally = ", ".join(f"{counts[place, kind]} {MISTAKES[kind][0]}" for kind in Mistake if counts[place, kind])
+        pictures = judged(example, place, shown, split.dataset.classes, width=300)
+        cards.append((f"{Path(example.image.name).name}: {tally}", pictures))
+    legend = "Green is a hit, red is unfound or false, and blue is ignored. Large images are cropped to their boxes."
+    return page.section("Worst images", legend if cards else "No image has a mistake.", page.gallery(cards, 480))
+
+
+def detection_sections(sheet: DetectionSheet, split: Split, summary: Summary) -> list[Markup]:
+    shown = sheet.matches.above(sheet.threshold or 0)
+    counts = count_mistakes(shown, sheet.images)
+    matrix = page.section(
+        "Confusion",
+        "Counts at the threshold, shaded by their share of the row. “(not found)” holds the objects that no detection "
+        "took, and “(no object)” the false detections that took no object.",
+        *confusion_blocks(confusion(shown, len(sheet.classes)), sheet.classes, ["(no object)", "(not found)"]),
+    )
+    mistakes = _mistakes(shown, counts.sum(axis=0), summary)
+    return [mistakes, _classes(sheet, shown, summary), matrix, _worst(split, shown, counts)]

@@ -1,0 +1,80 @@
+"""The pictures of a run's report. All are shrunk before drawing, so their text stays legible and the file small."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from jaxtyping import Int
+
+from ssod_jax.evaluation.models import positions, relabel_mask
+from ssod_jax.metrics.matching import Matches
+from ssod_jax.ops.boxes import centres, sizes
+from ssod_jax.runtime.drawing import colour, draw_boxes, draw_heat, draw_mask
+from ssod_jax.types import Boxes, Detections, Example, Image
+
+RIGHT, WRONG, IGNORED = 0, 1, 2
+"""The labels that `draw_boxes` colours green, red and blue."""
+
+LEAST_VIEW = np.array([480, 360])
+MARGIN = 1.15
+
+
+def fitted(image: Image, width: int) -> tuple[Image, float]:
+    """Scaled to fit a square of this width, and the scale."""
+    scale = width / max(image.shape[:2])
+    size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR), scale
+
+
+def _view(boxes: Boxes, example: Example) -> Int[np.ndarray, " 4"]:
+    """The part of the image that holds all the boxes, so that small objects in a large frame can be seen."""
+    extent = np.array([example.width, example.height])
+    if not len(boxes):
+        return np.array([0, 0, *extent])
+    hull = np.append(boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0))
+    size = np.minimum(LEAST_VIEW * max(1, *(MARGIN * sizes(hull) / LEAST_VIEW)), extent)
+    corner = (centres(hull) - size / 2).clip(0, extent - size)
+    return np.append(corner, corner + size).round().astype(int)
+
+
+def _draw(image: Image, boxes: Boxes, texts: Sequence[str], fates: Int[np.ndarray, " n"]) -> Image:
+    for row in np.argsort(fates == WRONG, kind="stable"):  # Mistakes go on top.
+        image = draw_boxes(image, boxes[[row]], fates[[row]], [texts[row]] * 3)
+        corners = boxes[row].round().astype(int).reshape(2, 2).tolist()
+        cv2.rectangle(image, *corners, colour(fates[row]), 2)  # Thicker, since here the colour is the message.
+    return image
+
+
+def judged(example: Example, place: int, matches: Matches, classes: Sequence[str], width: int) -> dict[str, Image]:
+    """The truth and the detections of the image at `place`, each box coloured by its fate."""
+    objects, detections = matches.truth.images == place, matches.found.images == place
+    truth, found = matches.truth[objects], matches.found[detections]
+    x0, y0, x1, y1 = _view(np.vstack([truth.boxes, found.boxes]), example)
+    image, scale = fitted(example.image.read()[y0:y1, x0:x1], width)
+    true_boxes, found_boxes = ((table.boxes - [x0, y0, x0, y0]) * scale for table in (truth, found))
+    true_fates = np.select([truth.ignored, matches.recalled[objects]], [IGNORED, RIGHT], WRONG)
+    found_fates = np.select([matches.hit[detections], matches.false[detections]], [RIGHT, WRONG], IGNORED)
+    texts = [f"{classes[label]} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
+    return {
+        "truth": _draw(image, true_boxes, [classes[label] for label in truth.labels], true_fates),
+        "detections": _draw(image, found_boxes, texts, found_fates),
+    }
+
+
+def with_maps(example: Example, found: Detections, classes: Sequence[str], width: int) -> dict[str, Image]:
+    """The detections, the masks in the model's colours, and each heat map stretched to its own range."""
+    image, scale = fitted(example.image.read(), width)
+
+    def shrunk(values: np.ndarray) -> np.ndarray:
+        return cv2.resize(values, image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+
+    pictures = {"detections": draw_boxes(image, found.boxes * scale, found.labels, found.classes, found.scores)}
+    heats = dict(found.maps)
+    if (mask := heats.pop("mask", None)) is not None:
+        if example.mask:
+            true = relabel_mask(example.mask.read(), positions(classes, found.classes))
+            pictures["true mask"] = draw_mask(image, shrunk(true))
+        pictures["predicted mask"] = draw_mask(image, shrunk(mask))
+    for name, heat in heats.items():
+        pictures[name] = draw_heat(image, (shrunk(heat) - heat.min()) / max(np.ptp(heat), 1e-6))
+    return pictures

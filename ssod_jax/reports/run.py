@@ -1,0 +1,130 @@
+"""The report on one run."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from markupsafe import Markup
+
+from ssod_jax.errors import UserError
+from ssod_jax.evaluation.models import evaluate
+from ssod_jax.evaluation.names import figure_name, percent, protocol
+from ssod_jax.evaluation.sheets import DetectionSheet
+from ssod_jax.evaluation.split import Split, run_split
+from ssod_jax.evaluation.summary import Summary
+from ssod_jax.reports import page
+from ssod_jax.reports.charts import training_curves
+from ssod_jax.reports.detection import detection_sections
+from ssod_jax.reports.pictures import with_maps
+from ssod_jax.reports.recognition import recognition_sections
+from ssod_jax.runs.config import flatten
+from ssod_jax.runs.run import Run
+from ssod_jax.runtime.predictor import Predictor
+
+log = logging.getLogger(__name__)
+
+REPORT_FILE = "report.html"
+TILES = ("accuracy", "voc07_map", "voc12_map", "coco_ap", "recall", "false_share", "miou")
+SAMPLES = 4
+
+
+def _tiles(figures: dict[str, float | None], summary: Summary | None = None) -> Markup:
+    def remark(key: str) -> str:
+        return f"95% CI {summary.interval(key, 1)}" if summary and key in summary.intervals else protocol(key)
+
+    return page.tiles(
+        (figure_name(key), f"{percent(figures[key], 1)}%", remark(key)) for key in TILES if key in figures
+    )
+
+
+def _scores(run: Run, summary: Summary, on_validation: bool) -> Markup:
+    if run.summary["best_score"] is None:
+        caveat = "No validation chose the checkpoint or the threshold: they are the last one and a fixed default."
+    else:
+        caveat = (
+            "These images chose the checkpoint and any threshold, so publish a test split's scores." * on_validation
+        )
+    return page.section(
+        "Scores",
+        _tiles(summary.figures, summary),
+        f"{summary.conditions()} {caveat}",
+        page.folded("Every figure, with its protocol", page.table(*summary.figure_table(), text_columns=2)),
+    )
+
+
+def _not_measured(run: Run, reason: str) -> Markup:
+    """What training recorded is still shown."""
+    recorded = run.summary["scores"]
+    return page.section(
+        "Scores",
+        *([_tiles(recorded), "These are the validation scores that training recorded."] if recorded else []),
+        page.note(f"Not measured: scores by class, mistakes and pictures. {reason}"),
+    )
+
+
+def _samples(predictor: Predictor, split: Split) -> Markup:
+    """Evenly spread, so that they are typical. Images with true masks come first."""
+    examples = [e for e in split.examples if e.mask] or [e for e in split.examples if len(e.labels)]
+    chosen = [examples[place] for place in np.unique(np.linspace(0, len(examples) - 1, SAMPLES, dtype=int))]
+    found = predictor([example.image for example in chosen], maps=True)
+    has_maps = bool(found[0].maps)
+    cards = [
+        (Path(example.image.name).name, with_maps(example, one, split.dataset.classes, 260 if has_maps else 640))
+        for example, one in zip(chosen, found, strict=True)
+    ]
+    if not has_maps:
+        return page.section("Sample images", "This model has no masks or attention maps.", page.gallery(cards, 480))
+    legend = "Evenly spaced images of the split. Each heat map runs from its own lowest value, dark, to its highest."
+    return page.section("Masks and attention", legend, page.gallery(cards, 1000))
+
+
+def _measured(run: Run, source: str | None, split_name: str | None, checkpoint: str) -> list[Markup]:
+    if not (source or split_name) and run.config.data.val_split == "none":
+        raise UserError("The run has no validation split. Name another with --split.")
+    split = run_split(run, source, split_name)
+    split.require_labels()
+    predictor = run.predictor(checkpoint)
+    evaluation = evaluate(predictor, split)
+    sheet, summary = evaluation.sheet, Summary.of_model(evaluation)
+    scores = _scores(run, summary, on_validation=not (source or split_name))
+    if isinstance(sheet, DetectionSheet):
+        return [scores, *detection_sections(sheet, split, summary), _samples(predictor, split)]
+    return [scores, *recognition_sections(sheet, split, summary)]
+
+
+def _training(run: Run) -> Markup:
+    rows, validated = run.metrics(), run.summary["best_score"] is not None
+    settings = [(key, str(value)) for key, value in flatten(run.config).items()]
+    return page.section(
+        "Training",
+        training_curves(rows, run.summary["best_step"] if validated else None) if rows else "Nothing is logged yet.",
+        "" if validated else page.note("Not measured: validation loss and scores during training."),
+        page.folded("Config", page.table(["Key", "Value"], settings, text_columns=2)),
+    )
+
+
+def write_run_report(
+    path: str | Path, source: str | None = None, split: str | None = None, checkpoint: str | None = None
+) -> Path:
+    """Scores the best checkpoint on the run's validation images, unless told otherwise.
+
+    If they are out of reach, the report says so and shows the rest. What is asked for by name must be there.
+    """
+    run = Run.open(path)
+    try:
+        scores, *details = _measured(run, source, split, checkpoint or "best")
+    except (UserError, OSError) as error:
+        if source or split or checkpoint:
+            raise
+        log.warning("The report shows only what training recorded. %s", error)
+        scores, details = _not_measured(run, str(error)), []
+    progress = run.summary
+    facts = [
+        run.config.detector,
+        f"{len(run.classes)} classes",
+        f"{progress['step']:,} steps in {progress['minutes']:.1f} minutes{'' if run.finished else ', unfinished'}",
+        f"checkpoint {checkpoint}" if checkpoint else f"checkpoint of step {progress['best_step']:,}",
+        f"scored on {source or run.config.data.source or 'generated scenes'}",
+    ]
+    sections = [scores, _training(run), *details]
+    return page.write_page(Path(path) / REPORT_FILE, run.path.name, " · ".join(facts), sections)
