@@ -73,6 +73,5 @@ def _list(ledger: Ledger, numbers: list[int]) -> None:
     for number in numbers:
         outcome = ledger.folder.outcome(number)
         status = outcome.status if outcome else "begun" if ledger.folder.run(number).exists() else "new"
-        print(
-            f"{number:>3}  {status:<6}  {describe(trials[number].overrides) if number < len(trials) else 'not drawn'}"
-        )
+        settings = describe(trials[number].overrides) if number < len(trials) else "not drawn yet"
+        print(f"{number:>3}  {status:<6}  {settings}")

@@ -1,5 +1,9 @@
 """The Grain pipeline. A batch is a pure function of the seed and the step, whatever the workers and hosts."""
 
+import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +13,7 @@ import cv2
 import grain
 import numpy as np
 
+from ssod_jax.errors import UserError
 from ssod_jax.types import Batch, Sample
 
 
@@ -54,9 +59,35 @@ class Batches:
         steps = grain.MapDataset.range(start, 2**40).map(self.at)
         dataset = steps.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=2 if workers else 4))
         if workers:
-            dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(workers, per_worker_buffer_size=2))
+            options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
+            dataset = dataset.mp_prefetch(options, worker_init_fn=_follow_parent)
         iterator = iter(dataset)
         try:
-            yield iterator
+            yield _explaining_deaths(iterator) if workers else iterator
         finally:
             iterator.close()
+
+
+def _follow_parent(*_: int) -> None:
+    """A worker leaves the accelerator to the trainer. It also leaves it Ctrl-C and SIGTERM, which reach a whole
+    process group, since the trainer saves first. And it ends when the trainer does, even by SIGKILL."""
+    os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _explaining_deaths(batches: Iterator[Batch]) -> Iterator[Batch]:
+    try:
+        yield from batches
+    except RuntimeError as error:
+        raise UserError(
+            f"A data loader process failed: {error} If memory ran out, lower data.workers. "
+            'A script that trains must do so under `if __name__ == "__main__":`.'
+        ) from error

@@ -3,14 +3,29 @@
 Each holds "weights", which predict, and a JSON "record". The last also holds the "state" that training resumes from.
 """
 
+import textwrap
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 import orbax.checkpoint as ocp
+from etils import epath
 
 from ssod_jax.errors import UserError
 from ssod_jax.runs.variables import check_arrays
+
+
+@contextmanager
+def _explained(problem: str) -> Iterator[None]:
+    """Orbax and TensorStore report damage and full disks with all kinds of exception, some of them pages long."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{problem}: {textwrap.shorten(str(error).partition(' [')[0], 400)}") from error
 
 
 class Shelf:
@@ -19,6 +34,7 @@ class Shelf:
     def __init__(self, folder: Path, keep: int = 1) -> None:
         self.folder, self.keep = folder.resolve(), keep
         self._manager: ocp.CheckpointManager | None = None
+        self._unsaved = f"Could not save in {self.folder}, whose earlier checkpoint is unharmed"
 
     @property
     def steps(self) -> list[int]:
@@ -29,34 +45,43 @@ class Shelf:
             options = ocp.CheckpointManagerOptions(max_to_keep=self.keep, cleanup_tmp_directories=True)
             self._manager = ocp.CheckpointManager(self.folder, options=options)
         items = {name: ocp.args.PyTreeSave(tree) for name, tree in trees.items()}
-        self._manager.save(step, args=ocp.args.Composite(record=ocp.args.JsonSave(record), **items), force=True)
+        with _explained(self._unsaved):
+            self._manager.save(step, args=ocp.args.Composite(record=ocp.args.JsonSave(record), **items), force=True)
 
     def record(self, step: int) -> dict[str, Any]:
-        return ocp.JsonCheckpointHandler().restore(ocp.path.step.epath.Path(self.folder / str(step) / "record"))
+        path = epath.Path(self.folder, str(step), "record")
+        with _explained(f"The checkpoint {path} is damaged"):
+            return ocp.JsonCheckpointHandler().restore(path)
 
     def restore(self, step: int, item: str, like: dict[str, Any], sharding: jax.sharding.Sharding) -> dict[str, Any]:
         """The arrays of `like`, laid out by `sharding` whatever devices saved them."""
-        path = self.folder / str(step) / item
-        checkpointer = ocp.PyTreeCheckpointer()
-        try:
-            check_arrays(checkpointer.metadata(path).item_metadata.tree, like, f"The checkpoint {path}")
+        # A bare handler, unlike a checkpointer, does not wait for other hosts to restore too.
+        path, handler = epath.Path(self.folder, str(step), item), ocp.PyTreeCheckpointHandler()
+        with _explained(f"The checkpoint {path} is damaged"):
+            check_arrays(handler.metadata(path).tree, like, f"The checkpoint {path}")
             layout = jax.tree.map(lambda leaf: ocp.ArrayRestoreArgs(sharding=sharding, dtype=leaf.dtype), like)
-            return checkpointer.restore(path, args=ocp.args.PyTreeRestore(like, restore_args=layout))
-        except UserError:
-            raise
-        except Exception as error:  # Orbax and TensorStore report damage with all kinds of exception.
-            raise UserError(f"The checkpoint {path} is damaged: {str(error).splitlines()[0][:200]}") from error
+            return handler.restore(path, args=ocp.args.PyTreeRestore(like, restore_args=layout))
 
     def wait(self) -> None:
         """Returns once the last save is on disk, or raises what went wrong with it."""
         if self._manager:
-            self._manager.wait_until_finished()
+            with _explained(self._unsaved):
+                self._manager.wait_until_finished()
+
+    def close(self) -> None:
+        self.wait()
+        if self._manager:
+            self._manager.close()
 
 
 class Checkpoints:
     def __init__(self, run_folder: Path, keep: int = 1) -> None:
         self.best = Shelf(run_folder / "checkpoints" / "best")
         self.last = Shelf(run_folder / "checkpoints" / "last", keep)
+
+    @property
+    def steps(self) -> list[int]:
+        return sorted({*self.best.steps, *self.last.steps})
 
     def find(self, name: str | int) -> tuple[Shelf, int]:
         """`best`, `last` or a step. Without validation, the best is the last."""
@@ -65,10 +90,9 @@ class Checkpoints:
             steps = [step for step in shelf.steps if str(name) in ("best", "last", str(step))]
             if steps:
                 return shelf, steps[-1]
-        kept = sorted({*self.best.steps, *self.last.steps})
-        if not kept:
+        if not self.steps:
             raise UserError(f"{self.last.folder.parents[1]} has no checkpoint yet.")
-        raise UserError(f"No checkpoint {name!r}. Choose from: best, last, {', '.join(map(str, kept))}.")
+        raise UserError(f"No checkpoint {name!r}. Choose from: best, last, {', '.join(map(str, self.steps))}.")
 
     def best_record(self) -> dict[str, Any] | None:
         return self.best.record(self.best.steps[-1]) if self.best.steps else None
@@ -77,5 +101,5 @@ class Checkpoints:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.best.wait()
-        self.last.wait()
+        with closing(self.last):
+            self.best.close()

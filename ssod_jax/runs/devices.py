@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ssod_jax.errors import UserError
 from ssod_jax.types import Batch
 
+JOB_VARIABLES = ("JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID")
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 # LLVM's higher levels take half as long again to compile these simple loops, and make them no quicker.
 COMPILER_OPTIONS = {"cpu": {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}}
@@ -38,9 +40,12 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(setting, value)
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` with the platform's compiler options."""
-    return jax.jit(function, compiler_options=COMPILER_OPTIONS.get(jax.default_backend()), **options)
+@functools.lru_cache(maxsize=16)
+def jit(function: Callable[..., Any], *fixed: Hashable, **options: Hashable) -> Callable[..., Any]:
+    """`jax.jit` of `function` with its first arguments fixed, and with the platform's compiler options. Equal requests
+    get the same object, so a sweep's trials trace and compile their network only once."""
+    settings: dict[str, Any] = {"compiler_options": COMPILER_OPTIONS.get(jax.default_backend()), **options}
+    return jax.jit(functools.partial(function, *fixed), **settings)
 
 
 def join_hosts() -> None:
@@ -48,10 +53,13 @@ def join_hosts() -> None:
     if jax.distributed.is_initialized():
         return
     if "JAX_NUM_PROCESSES" in os.environ:
-        address = os.environ.get("JAX_COORDINATOR_ADDRESS")
-        count, index = (int(os.environ[name]) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
+        address, count, index = (os.environ.get(name, "") for name in JOB_VARIABLES)
+        if not (":" in address and count.isdecimal() and index.isdecimal() and int(index) < int(count)):
+            raise UserError("A job needs {}=HOST:PORT, {}=N and a {} from 0 to N-1.".format(*JOB_VARIABLES))
+        # Left to itself, JAX listens on every interface, and asks cloud metadata servers about the job.
+        listen = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
         jax.distributed.initialize(
-            address, count, index, cluster_detection_method="deactivate", coordinator_bind_address=address
+            address, int(count), int(index), cluster_detection_method="deactivate", coordinator_bind_address=listen
         )
     elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         jax.distributed.initialize(cluster_detection_method="slurm")

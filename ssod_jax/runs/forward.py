@@ -1,7 +1,5 @@
 """A detector's network as the forward function of a predictor."""
 
-from functools import partial
-
 import jax
 import numpy as np
 from jaxtyping import Array, UInt8
@@ -28,7 +26,7 @@ class Network:
 
     def __init__(self, detector: Detector) -> None:
         self.layout = Layout(jax.local_devices())
-        self.compiled = jit(partial(candidates, detector), static_argnames="maps")
+        self.compiled = jit(candidates, detector, static_argnames="maps")
 
     def predictor(self, variables: Variables, description: Description) -> Predictor:
         variables = self.layout.replicate(variables)

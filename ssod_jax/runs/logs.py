@@ -1,6 +1,7 @@
 """A run's figures, as JSON lines and as TensorBoard events."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,7 +28,8 @@ class MetricsLog:
         self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1, flush_secs=10)
 
     def write(self, step: int, minutes: float, group: str, figures: dict[str, float]) -> None:
-        named = {f"{group}/{name}": value for name, value in figures.items() if value is not None}
+        """JSON has no NaN or infinity, so such a figure is left out."""
+        named = {f"{group}/{name}": value for name, value in figures.items() if math.isfinite(value)}
         self._lines.write(json.dumps({"step": step, "minutes": round(minutes, 4)} | named) + "\n")
         for name, value in named.items():
             self._events.add_scalar(name, value, step)

@@ -32,7 +32,8 @@ SUMMARY_FILE = "summary.json"
 
 
 def configured_dataset(config: ConfigDict) -> Dataset:
-    return open_dataset(config.data.source, classes=config.data.classes, masks=config.data.masks)
+    data = config.data
+    return open_dataset(data.source, classes=data.classes, masks=data.masks, train_split=data.train_split)
 
 
 def configured_splits(config: ConfigDict, dataset: Dataset) -> tuple[Sequence[Example], Sequence[Example] | None]:

@@ -1,6 +1,6 @@
 """A detector's variables as a flat table of arrays: their shapes, and checking stored ones against them."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -18,8 +18,9 @@ def initialise(detector: Detector, key: jax.Array) -> Variables:
     return detector.module.init(key, jnp.zeros((1, side, side, takes.channels), jnp.uint8), train=False)
 
 
+@lru_cache(maxsize=4)
 def abstract_variables(detector: Detector) -> Variables:
-    """Shapes and types alone."""
+    """Shapes and types alone. Callers share the result, and must not change it."""
     return jax.eval_shape(partial(initialise, detector), jax.ShapeDtypeStruct((2,), jnp.uint32))
 
 

@@ -1,5 +1,6 @@
 """One trial: train, then score and time the checkpoint that validation chose."""
 
+import gc
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -7,6 +8,7 @@ from ml_collections import ConfigDict
 from ssod_jax.evaluation import detect
 from ssod_jax.evaluation.scoring import sheet
 from ssod_jax.reports.sweep_folder import Outcome, Report
+from ssod_jax.runs.run import configured_dataset
 from ssod_jax.runtime.benchmark import measure
 from ssod_jax.training.loop import train
 
@@ -14,14 +16,15 @@ TIMED_SECONDS = 4.0
 
 
 def run_trial(config: ConfigDict, folder: Path, report: Report) -> Outcome:
-    run = train(config, folder)
+    gc.collect()  # Frees the last trial's device memory.
+    run = train(config, folder, alone=True)
     summary, description = run.summary, run.description
     outcome = Outcome(status="done", steps=summary["step"], minutes=summary["minutes"], metric=description.metric)
     outcome.validation = summary["scores"]
     if not (report.split or report.fps):
         return outcome
     predictor = run.predictor()
-    examples = run.dataset().split(report.split or config.data.train_split)
+    examples = configured_dataset(config).split(report.split or config.data.train_split)
     if report.split:
         scored = sheet(examples, detect(predictor, examples), description)
         outcome.split, outcome.scores, outcome.class_scores = report.split, scored.figures, scored.by_class

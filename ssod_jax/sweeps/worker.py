@@ -1,6 +1,5 @@
 """One worker's way through a sweep. Any number may share a folder: a trial belongs to whoever holds its lock."""
 
-import gc
 import logging
 import traceback
 from collections.abc import Sequence
@@ -21,7 +20,6 @@ def work(ledger: Ledger, numbers: Sequence[int]) -> None:
     # Each search starts from the top, to find trials whose worker has died in the meantime.
     while (taken := next((number for number in due if _attempt(ledger, number)), None)) is not None:
         due = [number for number in due if number != taken and ledger.is_due(number)]
-        gc.collect()  # Frees the last trial's device memory before the next claims its own.
 
 
 def _attempt(ledger: Ledger, number: int) -> bool:

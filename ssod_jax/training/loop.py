@@ -1,49 +1,30 @@
 """Training from start to finish: repeat the call and it carries on from the last checkpoint."""
 
-import json
 import logging
-import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
-from threading import Event
-from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from ssod_jax.data.sources import absolute_source
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError
-from ssod_jax.files import write_atomically
 from ssod_jax.runs import devices
-from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.config import override
-from ssod_jax.runs.lock import hold
-from ssod_jax.runs.logs import MetricsLog
-from ssod_jax.runs.manifest import Manifest, Plan
-from ssod_jax.runs.run import SUMMARY_FILE, Run, configured_dataset, configured_splits, summarise
+from ssod_jax.runs.run import SUMMARY_FILE, Run, configured_dataset, configured_splits
 from ssod_jax.training.checks import check_config
-from ssod_jax.training.meter import Meter
-from ssod_jax.training.progress import Display
-from ssod_jax.training.schedule import evaluation_steps, fit_plan, rate_factor
-from ssod_jax.training.signals import stop_requests
-from ssod_jax.training.trainer import Trainer
-from ssod_jax.training.validation import Validation
-from ssod_jax.training.workdir import manifest_for
-from ssod_jax.types import Batch, Example
+from ssod_jax.training.session import Session
+from ssod_jax.training.workdir import claim, manifest_for
 
 log = logging.getLogger(__name__)
 
-BUDGET_USED = 0.975
-"""The share of `train.minutes` that is planned for. The rest covers the last save and uneven steps."""
 
-
-def train(config: ConfigDict, workdir: Path, started: float | None = None) -> Run:
-    """`started` is the `time.monotonic()` from which `train.minutes` counts; by default, now."""
+def train(config: ConfigDict, workdir: Path, started: float | None = None, alone: bool = False) -> Run:
+    """`started` is the `time.monotonic()` from which `train.minutes` counts; by default, now. With `alone`, the
+    process keeps to itself even where the environment makes it one of a job's hosts."""
     started = started or time.monotonic()
-    devices.join_hosts()
+    if not alone:
+        devices.join_hosts()
     devices.start()
     check_config(config)
     dataset = configured_dataset(config)
@@ -52,154 +33,10 @@ def train(config: ConfigDict, workdir: Path, started: float | None = None) -> Ru
     if build_detector(config, dataset.classes).description.task != dataset.task:
         raise UserError(f"{config.data.source} is a {dataset.task} dataset, which {config.detector} cannot train on.")
     examples, val = configured_splits(config, dataset)
-    with ExitStack() as stack:
-        if devices.is_leader():
-            stack.enter_context(hold(workdir))
+    with claim(workdir):
         manifest = manifest_for(workdir, config, dataset.classes, examples, val)
         if (workdir / SUMMARY_FILE).exists():
             log.info("%s is finished; nothing to do.", workdir)
         else:
-            _describe(examples, val, dataset.classes)
             Session(config, workdir, manifest, examples, val, started).run()
-    devices.from_all_hosts(0)  # No host reads the run before the leader has written it.
     return Run.open(workdir)
-
-
-def _describe(examples: Sequence[Example], val: Sequence[Example] | None, classes: Sequence[str]) -> None:
-    masked = sum(example.mask is not None for example in examples) / len(examples)
-    log.info(
-        "Training on %d images of %d classes (%.0f%% with true masks, %.0f%% with boxes alone); %s.",
-        *(len(examples), len(classes), 100 * masked, 100 * (1 - masked)),
-        f"{len(val)} for validation" if val else "no validation",
-    )
-
-
-class Session:
-    """One process's stretch of a run."""
-
-    def __init__(
-        self,
-        config: ConfigDict,
-        folder: Path,
-        manifest: Manifest,
-        examples: Sequence[Example],
-        val: Sequence[Example] | None,
-        started: float,
-    ) -> None:
-        self.config, self.folder, self.manifest = config, folder, manifest
-        self.trainer = Trainer(config, manifest.classes, examples)
-        self.validation = None
-        if val:
-            detector, rows = build_detector(config, manifest.classes), config.train.batch_size // config.train.accumulate
-            self.validation = Validation(detector, val, config.train.val_images, rows, self.trainer.layout)
-        self.checkpoints = Checkpoints(folder, config.train.keep)
-        self.best = self.checkpoints.best_record()
-        record: dict[str, Any] = {"step": 0, "seconds": 0.0, "window": [], "done": False}
-        if steps := self.checkpoints.last.steps:
-            record = self.checkpoints.last.record(steps[-1])
-            self.trainer.restore(self.checkpoints.last, steps[-1])
-            log.info("Resuming from step %d.", steps[-1])
-        else:
-            self.trainer.begin()
-        self.step, self.done, self.started = record["step"], record["done"], started - record["seconds"]
-        self.meter = Meter(self.trainer.image_ids, record["window"])
-        self.saved_at = time.monotonic()
-        self.metrics: MetricsLog | None = None
-        if config.train.steps or not config.train.minutes:
-            batches = config.train.epochs * len(self.trainer.batches.sampler) / config.train.batch_size
-            manifest.plan = Plan(config.train.steps or math.ceil(batches), config.train.evaluations)
-
-    @property
-    def seconds(self) -> float:
-        """Spent on this run, over all its sessions."""
-        return time.monotonic() - self.started
-
-    def run(self) -> None:
-        with ExitStack() as stack:
-            stop = stack.enter_context(stop_requests())
-            devices.from_all_hosts(0)  # Every host has read the folder before the leader changes it.
-            if devices.is_leader():
-                self.manifest.write(self.folder)
-                self.metrics = stack.enter_context(MetricsLog(self.folder, self.step))
-            stack.enter_context(self.checkpoints)
-            batches = stack.enter_context(self.trainer.batches.stream(self.step, self.trainer.workers))
-            display = stack.enter_context(Display(visible=devices.is_leader()))
-            while not self.done:
-                self._advance(batches, display)
-                self._save_if_due(stop)
-        if devices.is_leader():
-            summary = summarise(self.step, self.seconds / 60, self.best)
-            write_atomically(self.folder / SUMMARY_FILE, json.dumps(summary, indent=2).encode())
-
-    def _advance(self, batches: Iterator[Batch], display: Display) -> None:
-        optimizer, plan, asked = self.config.optimizer, self.manifest.plan, time.monotonic()
-        batch = next(batches)
-        waited = time.monotonic() - asked
-        rate = optimizer.learning_rate * rate_factor(optimizer.schedule, self.step, optimizer.warmup_steps, plan)
-        self.step += 1
-        self.meter.add(self.step, self.trainer.step(batch, rate), waited)
-        display.advance(self.step, plan.steps if plan else None)
-        self.done = plan is not None and self.step >= plan.steps
-        if self.done or self.step % self.config.train.log_every == 0:
-            row = self.meter.row(self.config.train.batch_size) | {"learning_rate": rate}
-            self._log("train", row)
-            display.describe(row)
-        if plan is None:
-            self._plan_when_ready()
-        elif self.validation and self.step in evaluation_steps(plan):
-            self._validate(self.validation, plan)
-
-    def _plan_when_ready(self) -> None:
-        """Turns what is left of `train.minutes` into steps, once the warm-up is over or the time nearly is."""
-        budget, train = 60 * self.config.train.minutes * BUDGET_USED, self.config.train
-        if self.step < self.config.optimizer.warmup_steps and not devices.from_all_hosts(self.seconds > 0.8 * budget)[0]:
-            return
-        self.meter.settle()
-        if len(self.meter.durations) < 2:  # The first step's time is mostly compiling.
-            return
-        evaluation = self.validation.estimate_seconds(self.trainer.state.weights) if self.validation else 0.0
-        times = devices.from_all_hosts([budget - self.seconds, self.meter.step_seconds(), evaluation])
-        left, step_seconds, evaluation = (float(by_host[0]) for by_host in times)
-        self.manifest.plan = fit_plan(self.step, left, step_seconds, evaluation, train.evaluations)
-        if devices.is_leader():
-            self.manifest.write(self.folder)
-            log.info("%g minutes allow %d steps.", train.minutes, self.manifest.plan.steps)
-        self.meter.restart_clock()
-
-    def _validate(self, validation: Validation, plan: Plan) -> None:
-        self.meter.settle()
-        weights = self.trainer.state.weights
-        result = validation(weights) | {"step": self.step}
-        self._log("val", result["scores"])
-        # After a kill, the best may be from a later step than the one being repeated.
-        if self.best is None or (self.step > self.best["step"] and result["score"] > self.best["score"]):
-            self.best = result
-            self.checkpoints.best.save(self.step, result, weights=weights)
-        if devices.is_leader():
-            name = validation.description.metric
-            log.info("Step %d: validation %s %.4f (best %.4f)", self.step, name, result["score"], self.best["score"])
-        stale = sum(self.best["step"] < step <= self.step for step in evaluation_steps(plan))
-        if not self.done and 0 < self.config.train.patience <= stale:
-            log.info("Stopping early: no better score in %d evaluations.", stale)
-            self.done = True
-        self.meter.restart_clock()
-
-    def _save_if_due(self, stop: Event) -> None:
-        # Hosts must agree, and asking them every step would stall the devices.
-        if jax.process_count() > 1 and not self.done and self.step % self.config.train.log_every:
-            return
-        overdue = time.monotonic() - self.saved_at >= self.config.train.save_seconds
-        stopping, overdue = (by_host.any() for by_host in devices.from_all_hosts([stop.is_set(), overdue]))
-        if stopping or overdue or self.done:
-            self.meter.settle()
-            self.checkpoints.best.wait()  # Or a resumed run could pass this best by.
-            state = self.trainer.state
-            record = {"step": self.step, "seconds": self.seconds, "window": list(self.meter.window), "done": self.done}
-            self.checkpoints.last.save(self.step, record, weights=state.weights, state=state.to_tree())
-            self.saved_at = time.monotonic()
-        if stopping and not self.done:
-            raise KeyboardInterrupt(f"Stopped at step {self.step}. Repeat the command to continue.")
-
-    def _log(self, group: str, figures: dict[str, float]) -> None:
-        if self.metrics:
-            self.metrics.write(self.step, self.seconds / 60, group, figures)

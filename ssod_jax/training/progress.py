@@ -2,14 +2,27 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from ssod_jax.data.pipeline import Sampler
+from ssod_jax.types import Example
 
 log = logging.getLogger(__name__)
 
 LINE_SECONDS = 30
+
+
+def announce(sampler: Sampler, train: Sequence[Example], val: Sequence[Example] | None, classes: Sequence[str]) -> None:
+    text = f"Training on {len(train)} images of {len(classes)} classes"
+    if "mask" in sampler.sample(0, np.random.default_rng(0)):
+        true = sum(example.mask is not None for example in train) / len(train)
+        text += f" ({true:.0%} with true masks, {1 - true:.0%} with masks filled in from boxes)"
+    log.info("%s; %s.", text, f"{len(val)} for validation" if val else "no validation")
 
 
 class Display:

@@ -68,7 +68,9 @@ def path_of(name: str) -> tuple[str, ...]:
     return tuple(name.split("/")[1:])
 
 
-def create_state(detector: Detector, variables: Variables, start_optimizer: Callable[[Table], Any], ema: float) -> State:
+def create_state(
+    detector: Detector, variables: Variables, start_optimizer: Callable[[Table], Any], ema: float
+) -> State:
     table = as_table(variables)
     parameters = {name: array for name, array in table.items() if name.startswith("params/")}
     trained = {name: array for name, array in parameters.items() if detector.rate_scale(path_of(name))}
@@ -86,12 +88,12 @@ def starting_variables(detector: Detector, config: ConfigDict) -> Variables:
         given = as_table(detector.pretrained())
         covered = {path_of(name)[0] for name in given}
         check_arrays(given, {n: a for n, a in expected.items() if path_of(n)[0] in covered}, "The pretrained file")
+    fresh = jit(_the_rest, detector, frozenset(given))(jax.random.key(config.seed))
+    return as_variables(jax.device_get(given | fresh))
 
-    @jit
-    def the_rest(key: Array) -> Table:
-        return {name: array for name, array in as_table(initialise(detector, key)).items() if name not in given}
 
-    return as_variables(jax.device_get(given | the_rest(jax.random.key(config.seed))))
+def _the_rest(detector: Detector, given: frozenset[str], key: Array) -> Table:
+    return {name: array for name, array in as_table(initialise(detector, key)).items() if name not in given}
 
 
 def _from_run(detector: Detector, folder: str, expected: Table) -> Table:

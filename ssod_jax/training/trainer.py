@@ -37,8 +37,10 @@ class Trainer:
         self.detector = build_detector(config, classes, for_platform(train.precision, training=True))
         sampler = self.detector.sampler(examples, augment=True)
         self.batches = Batches(sampler, train.batch_size, config.seed, jax.process_index(), jax.process_count())
-        self.update = Update(self.detector, optimizer.weight_decay, optimizer.clip_norm, optimizer.ema, train.accumulate)
-        self.compiled = jit(self.update.__call__, donate_argnums=0, out_shardings=self.layout.everywhere)
+        self.update = Update(
+            self.detector, optimizer.weight_decay, optimizer.clip_norm, optimizer.ema, train.accumulate
+        )
+        self.compiled = jit(Update.__call__, self.update, donate_argnums=0, out_shardings=self.layout.everywhere)
 
     @property
     def workers(self) -> int:

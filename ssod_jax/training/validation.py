@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import msgspec
 import numpy as np
 from jaxtyping import Array, Float
@@ -35,6 +36,11 @@ def detect_on_all_hosts(predictor: Predictor, examples: Sequence[Example]) -> li
     return [Detections(row[:, :4], row[:, 4], row[:, 5].astype(int), description.classes) for row in unpadded]
 
 
+def _loss(detector: Detector, weights: Variables, batch: Batch) -> Float[Array, ""]:
+    terms = detector.loss(detector.module.apply(weights, batch["image"], train=False), batch)
+    return jnp.asarray(sum(terms.values()))
+
+
 class Validation:
     def __init__(
         self, detector: Detector, examples: Sequence[Example], limit: int, batch_size: int, layout: Layout
@@ -46,12 +52,7 @@ class Validation:
         sampler = detector.sampler(self.examples, augment=False)
         batches = Batches(sampler, batch_size, 0, jax.process_index(), jax.process_count())
         self.batches = [layout.shard(batches.at(i)) for i in range(min(LOSS_BATCHES, -(-len(sampler) // batch_size)))]
-
-        @jit
-        def loss(weights: Variables, batch: Batch) -> Float[Array, ""]:
-            return sum(detector.loss(detector.module.apply(weights, batch["image"], train=False), batch).values())
-
-        self.loss = loss
+        self.loss = jit(_loss, detector)
 
     def __call__(self, weights: Variables) -> dict[str, Any]:
         """The "score" that ranks checkpoints, the "threshold" chosen, and all "scores"."""

@@ -1,18 +1,39 @@
 """Starting a run folder, or making sure that the one there is the same run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from ssod_jax.data.splits import fingerprint
 from ssod_jax.errors import UserError
+from ssod_jax.runs import devices
+from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.config import differences, flatten
+from ssod_jax.runs.lock import Busy, hold
+from ssod_jax.runs.logs import read_metrics
 from ssod_jax.runs.manifest import MANIFEST_FILE, Manifest, read_manifest
 from ssod_jax.types import Example
 
-FREE_TO_CHANGE = ("data.source", "data.masks", "data.workers", "train.save_seconds", "train.keep")
+FREE_TO_CHANGE = ("data.source", "data.masks", "data.workers", "train.log_every", "train.save_seconds", "train.keep")
 """These do not affect the result. A dataset may move, since its fingerprint is compared."""
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """The leader takes the folder's lock, and tells the other hosts if it could not, so that none waits for it."""
+    with ExitStack() as stack:
+        held = False
+        try:
+            if devices.is_leader():
+                stack.enter_context(hold(folder))
+                held = True
+        finally:
+            held = devices.from_all_hosts(held)[0]
+        if not held:
+            raise Busy(f"The job's first process could not claim {folder}.")
+        yield
 
 
 def manifest_for(
@@ -25,6 +46,8 @@ def manifest_for(
             raise UserError(f"{folder} holds other files. Choose a new or empty --workdir.")
         return manifest
     stored = read_manifest(folder)
+    if not (read_metrics(folder) or Checkpoints(folder).steps):  # A false start has nothing to protect.
+        return manifest
     changed = differences(flatten(stored.config), manifest.config)
     changes = [text for key, text in changed.items() if key not in FREE_TO_CHANGE]
     if not changes and (stored.fingerprint, stored.classes) != (data, classes):

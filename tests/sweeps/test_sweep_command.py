@@ -155,9 +155,8 @@ def test_someone_elses_results_are_not_overwritten(sweep, ran, tmp_path):
 
 def test_a_search_closes_in_and_continues_as_if_unbroken(sweep, results, ran, tmp_path):
     assert sweep(SEARCH) == sweep(SEARCH, "--trials=24") == 0
-    rates, scores = (
-        [float(row[key]) for row in results()] for key in ("optimizer.learning_rate", "validation/coco_ap")
-    )
+    rates = [config.optimizer.learning_rate for config in ran]
+    scores = [float(row["validation/coco_ap"]) for row in results()]
     assert len(set(rates)) == len(ran) == 24
     assert sum(scores[-8:]) > 1.3 * sum(scores[:8]) and max(scores) > 0.98
     (tmp_path / "sweep").rename(tmp_path / "first")

@@ -27,10 +27,10 @@ def make_sweep(path, missing=(), failed=(), **settings):
         outcome = Outcome(status="done", metric="coco_ap", validation={"coco_ap": VALIDATION[kind][seed]}, fps=24.0)
         outcome.split, outcome.scores = "test", {"coco_ap": TEST[kind][seed], "coco_ap_small": None}
         outcome.class_scores = {"coco_ap": dict.fromkeys(CLASSES, TEST[kind][seed])}
+        if number in failed:
+            outcome = Outcome(status="failed", error="<b>")
         if number not in missing:
-            write_record(
-                folder.outcome_file(number), Outcome(status="failed", error="<b>") if number in failed else outcome
-            )
+            write_record(folder.outcome_file(number), outcome)
         folder.run(number).mkdir(parents=True)
         row = {"step": 5, "train/loss": 2.0, "val/coco_ap": 0.5}
         (folder.run(number) / "metrics.jsonl").write_text(json.dumps(row) + "\n")
