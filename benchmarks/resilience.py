@@ -100,7 +100,7 @@ def train_on(layout: str, folder: Path, flags: list[str]) -> list[float]:
     if layout == "hosts":
         with socket.create_server(("127.0.0.1", 0)) as probe:
             job = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": "2"}
-        job |= {"JAX_PLATFORMS": "cpu", "no_proxy": "127.0.0.1"}
+        job["JAX_PLATFORMS"] = "cpu"
         with (
             training(folder, flags, **job, JAX_PROCESS_ID="0") as first,
             training(folder, flags, **job, JAX_PROCESS_ID="1") as second,

@@ -1,10 +1,11 @@
 """The SSOD paper's COCO setting: train on COCO 2014 train, and report COCO's twelve figures on its val."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from ssod_jax import preset
+from ssod_jax.runs.config import load_config
 from ssod_jax.sweeps import Report
 
 # The paper gives its COCO results only as a chart, so there is nothing to quote.
@@ -12,10 +13,7 @@ REPORT = Report(split="val", metric="coco_ap", fps=True, names={"SSOD": {}})
 
 
 def get_config() -> ConfigDict:
-    config = preset("ssod_paper")
-    config.data.update(source="tfds:coco/2014", val_split="holdout")
-    config.predict.metric = "coco_ap"
-    return config
+    return load_config(Path(__file__).parents[1] / "configs" / "coco2014.py")
 
 
 def sweep() -> Iterator[dict]:

@@ -1,10 +1,11 @@
 """The SSOD paper's Tables 4 and 5: do joint segmentation and attention help, and what do they cost in speed?"""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from ssod_jax import preset
+from ssod_jax.runs.config import load_config
 from ssod_jax.sweeps import Report, by_method
 
 VARIANTS = {
@@ -46,9 +47,7 @@ REPORT = Report(
 
 
 def get_config() -> ConfigDict:
-    config = preset("ssod_paper")
-    config.data.update(source="tfds:voc/2012", val_split="holdout")
-    return config
+    return load_config(Path(__file__).parents[1] / "configs" / "voc2012.py")
 
 
 def sweep() -> Iterator[dict]:

@@ -1,10 +1,11 @@
 """The SSOD paper's Table 2: AP by class on VOC2012 val, after training on VOC2012 train."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from ssod_jax import preset
+from ssod_jax.runs.config import load_config
 from ssod_jax.sweeps import Report, by_method
 
 METHODS = ("Faster R-CNN", "SSD", "Mask R-CNN", "SSOD")
@@ -43,9 +44,7 @@ REPORT = Report(
 
 
 def get_config() -> ConfigDict:
-    config = preset("ssod_paper")
-    config.data.update(source="tfds:voc/2012", val_split="holdout")
-    return config
+    return load_config(Path(__file__).parents[1] / "configs" / "voc2012.py")
 
 
 def sweep() -> Iterator[dict]:

@@ -43,7 +43,7 @@ def observe(folder, trained, *others):
 
 def observe_in_processes(environments, *folders):
     command, tests = [sys.executable, __file__, *map(str, folders)], Path(__file__).parent
-    shared = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(tests), "no_proxy": "127.0.0.1"}
+    shared = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(tests)}
     processes = [subprocess.Popen(command, env=shared | own, stdout=subprocess.PIPE) for own in environments]
     try:
         return [json.loads(process.communicate(timeout=300)[0].splitlines()[-1]) for process in processes]
@@ -71,7 +71,7 @@ def test_layouts_agree(trained_run, tmp_path, monkeypatch):
     shutil.move(tmp_path / "four", tmp_path / "moved")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ssod_jax.runs.run.open_dataset", None)
-    monkeypatch.setattr(socket, "socket", None)
+    monkeypatch.setattr(socket.socket, "connect", None)
     assert [weight_sum("hosts"), weight_sum("moved")] == hosts[0]["sums"] == hosts[1]["sums"]
     assert weight_sum("moved") == four["sums"][0]
 
@@ -88,4 +88,5 @@ def test_a_job_described_in_part_is_refused(monkeypatch, rank):
 
 
 if __name__ == "__main__":
+    devices.COMPILER_OPTIONS["cpu"]["xla_backend_optimization_level"] = 0  # Four steps do not repay any more.
     print(json.dumps(observe(*sys.argv[1:])))

@@ -3,6 +3,7 @@
 Each holds "weights", which predict, and a JSON "record". The last also holds the "state" that training resumes from.
 """
 
+import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -25,7 +26,8 @@ def _explained(problem: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
-        raise UserError(f"{problem}: {textwrap.shorten(str(error).partition(' [')[0], 400)}") from error
+        cause = re.split(r" \[[a-z_ ]+=", str(error))[0]  # TensorStore appends its settings and source lines.
+        raise UserError(f"{problem}: {textwrap.shorten(cause, 600)}") from error
 
 
 class Shelf:
