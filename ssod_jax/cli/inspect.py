@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
         log.info("There is no split 'train'. Set --config.data.train_split to see samples of another.")
     else:
         with findings.collecting():
-            training = _training(config, dataset, args.sheet or cache_folder() / "contact_sheet.jpg")
+            training = _training(config, dataset, args.sheet or cache_folder() / "contact_sheet.png")
     report = overview(dataset, findings) | {"training": training}
     if args.json:
         print(json.dumps(report, indent=2))

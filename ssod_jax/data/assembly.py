@@ -112,7 +112,7 @@ def _locate(entries: Sequence[Entry], findings: Findings) -> Iterator[Located]:
 
 @cache
 def _as_declared(size: tuple[int, int]) -> tuple[Header, Frame]:
-    return Header(size, 1, "", "RGB"), Frame(size)
+    return Header(size, 1, "", "RGB", compressed=False), Frame(size)
 
 
 def _examples(located: Sequence[Located], labels: Mapping[str, int], findings: Findings) -> dict[Entry, Example]:

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ssod_jax.errors import UserError
 from ssod_jax.runtime.images import Header, ImageFile, check_bytes, read_header
@@ -16,7 +16,6 @@ from ssod_jax.types import Example
 STAMPED_BYTES = 4096
 """A stamp covers the file's length, and this much at each end. In a compressed image any edit changes those."""
 END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}
-UNCOMPRESSED = ("PPM", "BMP")
 CHUNK = 256
 THREADS = 16
 
@@ -37,19 +36,21 @@ def probe(path: str) -> Probe:
             check_bytes(length, path)
             head = file.read(STAMPED_BYTES)
             header = read_header(file, path)
-            file.seek(max(length - STAMPED_BYTES, 0))
-            tail = file.read()
+            tail = os.pread(file.fileno(), STAMPED_BYTES, max(length - STAMPED_BYTES, 0))
+            whole = _looks_whole(file, header, length, tail)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    if not _looks_whole(header, length, tail):
-        ImageFile(path).read()  # Some cameras append data after the image, so only decoding can tell.
+    if not whole:
+        ImageFile(path).read()  # The decoder has the last word.
     return Probe(header, stamp_of(length.to_bytes(8), head, tail))
 
 
-def _looks_whole(header: Header, length: int, tail: bytes) -> bool:
-    if header.format in UNCOMPRESSED:
+def _looks_whole(file: BinaryIO, header: Header, length: int, tail: bytes) -> bool:
+    """`file` stands just past the header, and so past any thumbnail with an end marker of its own."""
+    if not header.compressed:
         return length > header.stored_size[0] * header.stored_size[1] * (3 if header.mode == "RGB" else 1)
-    return END_MARKERS.get(header.format, b"") in tail[-32:]
+    marker = END_MARKERS.get(header.format, b"")
+    return marker in tail[-8:] or marker in file.read()  # Some cameras append data after the image.
 
 
 def _probe_or_problem(path: str) -> Probe | str:

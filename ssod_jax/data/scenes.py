@@ -1,11 +1,17 @@
-"""Generated scenes with exact masks, for trying things out with no dataset. Each is drawn on demand from its seed."""
+"""Generated scenes with exact masks, for trying things out with no dataset. Each is drawn on demand from its seed.
+
+`python -m ssod_jax.data.scenes FOLDER` saves a few test scenes as files.
+"""
 
 import random
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+import PIL.Image
 from jaxtyping import Float, Int
 
 from ssod_jax.data.assembly import assemble
@@ -118,3 +124,13 @@ def scenes_listing(images: int) -> Listing:
 def scenes_dataset(images: int = DEFAULT_IMAGES) -> Dataset:
     listing = scenes_listing(images)
     return assemble(listing, select_classes(listing), Findings())
+
+
+def save_test_scenes(folder: Path, count: int = 8) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for example in scenes_dataset().split("test")[:count]:
+        PIL.Image.fromarray(example.image.read()).save(folder / f"{example.id}.png")
+
+
+if __name__ == "__main__":
+    save_test_scenes(Path(sys.argv[1]))

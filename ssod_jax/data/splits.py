@@ -1,6 +1,7 @@
 """Which images train and which validate, and a digest that tells whether they have changed."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from ssod_jax.data.dataset import Dataset
 from ssod_jax.errors import UserError
 from ssod_jax.types import Example
+
+log = logging.getLogger(__name__)
 
 
 def stable_fraction(name: str, purpose: str) -> float:
@@ -35,11 +38,15 @@ def training_splits(
             f"The validation split {val_split!r} overlaps the training split {train_split!r} in {len(shared)} "
             f"image(s), such as {shared[0].image.name}. Separate them, or set data.val_split to holdout or none."
         )
-    if strangers := sorted(dataset.undeclared & (_present(dataset, val) - _present(dataset, train))):
+    unlearnable = _present(dataset, val) - _present(dataset, train)
+    if strangers := sorted(dataset.undeclared & unlearnable):
         raise UserError(
             f"The split {val_split!r} has classes that {train_split!r} lacks: {', '.join(map(repr, strangers))}. "
             "Correct the labels, or list the classes to keep in data.classes."
         )
+    if unlearnable:
+        names = ", ".join(sorted(unlearnable))
+        log.warning("Note: these classes have objects in %r but none in %r: %s.", val_split, train_split, names)
     return train, val
 
 

@@ -31,8 +31,9 @@ TURNS = {
 }
 """What makes each EXIF orientation upright: whether to swap the axes, then to mirror x, then to mirror y."""
 
-# MAX_PIXELS takes this warning's place.
+# MAX_PIXELS takes the first warning's place, and bad EXIF data counts as none.
 warnings.filterwarnings("ignore", category=PIL.Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", message=".*EXIF data", module="PIL")
 
 
 class Header(NamedTuple):
@@ -41,6 +42,7 @@ class Header(NamedTuple):
     orientation: int
     format: str
     mode: str
+    compressed: bool
 
     @property
     def size(self) -> tuple[int, int]:
@@ -59,7 +61,8 @@ def read_header(file: BinaryIO, name: str) -> Header:
         raise UserError(f"{name} is not an image, or is truncated or damaged.") from None
     if image.width * image.height > MAX_PIXELS:
         raise UserError(too_large)
-    return Header(image.size, _orientation(image), image.format or "", image.mode)
+    compressed = not image.tile or image.tile[0][0] != "raw"
+    return Header(image.size, _orientation(image), image.format or "", image.mode, compressed)
 
 
 def _orientation(image: PIL.Image.Image) -> int:
@@ -67,8 +70,7 @@ def _orientation(image: PIL.Image.Image) -> int:
     if "exif" not in image.info:
         return 1
     try:
-        with warnings.catch_warnings(action="ignore"):
-            value = image.getexif().get(ORIENTATION_TAG)
+        value = image.getexif().get(ORIENTATION_TAG)
     except (SyntaxError, ValueError, OSError):
         return 1
     return value if isinstance(value, int) and value in TURNS else 1

@@ -17,7 +17,7 @@ from ssod_jax.errors import UserError
 
 T = TypeVar("T")
 NOT_FINITE = re.compile(rb"(?<=[\[,:\s])-?(NaN|Infinity)(?=\s*[,\]}])")
-OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
+OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 
 
 class CocoImage(msgspec.Struct, gc=False):
@@ -64,9 +64,15 @@ def read_json(path: str, schema: type[T]) -> T:
 
 
 def find(tree: Tree) -> list[str]:
-    files = [path for path in tree.labels(".json") if stem_of(path) not in tree.by_stem]
-    files = [path for path in files if not name_of(path).startswith(OTHER_TASKS)] or files
-    return [path for path in files if contains(path, b'"images"', b'"file_name"')]
+    files = [path for path in tree.labels(".json") if _is_coco(path, stem_of(path) in tree.by_stem)]
+    return [path for path in files if not name_of(path).startswith(OTHER_TASKS)] or files
+
+
+def _is_coco(path: str, named_like_an_image: bool) -> bool:
+    """The usual name is enough, so that a damaged file is reported and not passed over."""
+    if name_of(path).startswith(("instances_", "_annotations.coco")):
+        return True
+    return not named_like_an_image and contains(path, b'"images"', b'"file_name"')
 
 
 def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
@@ -75,7 +81,7 @@ def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
         for path in [path for path, split in splits.items() if not split]:
             findings.notes["label files that name no split, left out"].append(name_of(path))
             del splits[path]
-        _refuse_rivals(splits)
+        splits = _without_rivals(splits)
     placed, categories, parents = [], {}, set()
     for path, split in splits.items():
         with findings.collecting():
@@ -98,11 +104,14 @@ def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
     return tree.add_unlabelled(listing, findings)
 
 
-def _refuse_rivals(splits: dict[str, str | None]) -> None:
+def _without_rivals(splits: dict[str, str | None]) -> dict[str, str | None]:
+    """A folder may have one file for each split. COCO's lists of test images overlap, so only the first is kept."""
     first: dict[tuple[str, str | None], str] = {}
     for path, split in splits.items():
-        if split_named(name_of(path)) and (rival := first.setdefault((folder_of(path), split), path)) != path:
+        rival = first.setdefault((folder_of(path), split if split_named(name_of(path)) else path), path)
+        if rival != path and not name_of(rival).startswith("image_info_"):
             raise UserError(f"{rival} and {path} both label the split {split!r}. Name the files to use, joined by +.")
+    return {path: splits[path] for path in first.values()}
 
 
 def _parents(categories: Sequence[Category]) -> set[str]:

@@ -1,4 +1,4 @@
-"""TensorFlow Datasets, read from ArrayRecord files with neither TensorFlow nor TFDS in this process.
+"""TensorFlow Datasets, read from ArrayRecord or TFRecord files with neither TensorFlow nor TFDS in this process.
 
 `tfds_prepare.py` runs once, in a process of its own. It leaves an index of the labels, and of where in each record
 the encoded image lies.
@@ -39,6 +39,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     id: str
     shard: str
     position: int
+    """The record's number in an ArrayRecord file, or its first byte in a TFRecord file."""
     span: tuple[int, int]
     """Of the encoded image, within the record."""
     stamp: bytes
@@ -79,11 +80,22 @@ class RecordImage:
 
     def read(self) -> Image:
         try:
-            (record,) = open_shard(self.shard, self.version).read([self.position])
-        except (RuntimeError, IndexError, ValueError) as error:
+            record = self._record()
+        except (OSError, RuntimeError, IndexError, ValueError) as error:
             raise UserError(f"Cannot read {self.name} from {self.shard}: {error}") from None
         # The boxes are fractions of the image as stored, since TensorFlow ignores EXIF.
         return decode_image(record[slice(*self.span)], self.name, orientation=1)
+
+    def _record(self) -> bytes:
+        if not is_tfrecord(self.shard):
+            return open_shard(self.shard, self.version).read([self.position])[0]
+        with Path(self.shard).open("rb") as file:
+            return os.pread(file.fileno(), self.span[1], self.position)
+
+
+def is_tfrecord(shard: str) -> bool:
+    """TFDS's default format, in which users' own copies usually are."""
+    return ".tfrecord" in shard.rpartition(os.sep)[2]
 
 
 def is_prepared(folder: Path) -> bool:
@@ -106,9 +118,7 @@ def prepared_folder(name: str) -> Path | None:
     return Path(in_natural_order(map(str, found))[-1]).parent if found else None
 
 
-def _run(*arguments: str) -> None:
-    """SSOD_TFDS_PYTHON names another environment, so that this one can do without TensorFlow."""
-    python = os.environ.get("SSOD_TFDS_PYTHON") or sys.executable
+def _run(python: str, *arguments: str) -> None:
     command = [python, "-m", f"{__package__}.tfds_prepare", *arguments]
     result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if result.returncode:
@@ -124,7 +134,7 @@ def _index(folder: Path) -> Index:
     if not path.exists():
         log.info("Indexing %s. This happens once.", folder)
         path.parent.mkdir(parents=True, exist_ok=True)
-        _run("index", str(folder), str(path))
+        _run(sys.executable, "index", str(folder), str(path))
     return msgspec.msgpack.decode(path.read_bytes(), type=Index)
 
 
@@ -134,7 +144,8 @@ def read_tfds(name: str, findings: Findings) -> Listing:
         raise UserError("Reading TFDS needs an extra: pip install 'ssod-jax[tfds]'.")
     if not (folder := prepared_folder(name)):
         log.info("Preparing %s in %s. This happens once.", name, data_dir())
-        _run("prepare", name, str(data_dir()))
+        # With TensorFlow in an environment of its own, this one can do without.
+        _run(os.environ.get("SSOD_TFDS_PYTHON") or sys.executable, "prepare", name, str(data_dir()))
     if not (folder := folder or prepared_folder(name)):
         raise UserError(f"TFDS did not leave {name} in {data_dir()}.")
     index, version = _index(folder), (folder / INFO_FILE).stat().st_mtime_ns
@@ -143,7 +154,9 @@ def read_tfds(name: str, findings: Findings) -> Listing:
         origin = str(folder) if any(record.labels for record in records) else None
         if index.name == "voc" and split == "test" and not all(record.labels for record in records):
             origin = None  # VOC2012 test has labels for some images, but only of people, for another task.
-        listing.splits[split] = [_entry(record, index, f"{folder}{os.sep}", version, origin) for record in records]
+        listing.splits[split] = [
+            _entry(record, index, f"{folder}{os.sep}", split, version, origin) for record in records
+        ]
         if index.name == "coco" and len(index.classes) == len(COCO_IDS):
             listing.category_ids[split] = dict(zip(index.classes, COCO_IDS, strict=True))
     for place in _mask_places(folder, index.name):
@@ -151,8 +164,9 @@ def read_tfds(name: str, findings: Findings) -> Listing:
     return listing
 
 
-def _entry(record: Record, index: Index, folder: str, version: int, origin: str | None) -> Entry:
-    image = RecordImage(folder + record.id, folder + record.shard, version, record.position, record.span, record.stamp)
+def _entry(record: Record, index: Index, folder: str, split: str, version: int, origin: str | None) -> Entry:
+    name, shard = f"{folder}{split}{os.sep}{record.id}", folder + record.shard
+    image = RecordImage(name, shard, version, record.position, record.span, record.stamp)
     names, boxes = ([index.classes[label] for label in record.labels], record.boxes) if origin else ([], [])
     entry = Entry(record.id, image, origin, names, boxes, record.size, index.convention, coco_id=record.coco_id)
     if origin:

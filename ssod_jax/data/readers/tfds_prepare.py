@@ -21,7 +21,7 @@ import numpy as np
 from ssod_jax.data.dataset import canonical_split
 from ssod_jax.data.listing import CONTINUOUS, ONE_BASED_INCLUSIVE
 from ssod_jax.data.probing import stamp_of
-from ssod_jax.data.readers.tfds import ARCHIVES_FILE, Index, Record, open_shard
+from ssod_jax.data.readers.tfds import ARCHIVES_FILE, Index, Record, is_tfrecord, open_shard
 from ssod_jax.data.readers.tree import image_stem
 from ssod_jax.errors import UserError
 from ssod_jax.files import write_atomically
@@ -65,8 +65,8 @@ def prepare(name: str, data_dir: str) -> None:
 
 def index(folder: str, index_file: str) -> None:
     info = _import_tfds().builder_from_directory(folder).info
-    if getattr(info.file_format, "value", "") != "array_record":
-        raise UserError("it was not prepared as ArrayRecord files. Set TFDS_DATA_DIR to a new folder to prepare it so.")
+    if getattr(info.file_format, "value", "tfrecord") not in ("array_record", "tfrecord"):
+        raise UserError("it is in neither ArrayRecord nor TFRecord files. Set TFDS_DATA_DIR to prepare it anew.")
     features = info.features
     objects = features["objects"] if "objects" in features else None  # noqa: SIM401 (it has no `get`)
     holder = features if objects is None else objects.feature
@@ -82,17 +82,27 @@ def index(folder: str, index_file: str) -> None:
     write_atomically(Path(index_file), msgspec.msgpack.encode(content))
 
 
+def _raw_records(shard: str) -> Iterator[tuple[int, bytes]]:
+    if not is_tfrecord(shard):
+        reader = open_shard(shard, 0)
+        yield from ((position, reader.read([position])[0]) for position in range(reader.num_records()))
+        return
+    # Only TensorFlow reads these. Each record is its length, a checksum, its bytes and another checksum.
+    with Path(shard).open("rb") as file:
+        while header := file.read(12):
+            yield file.tell(), file.read(int.from_bytes(header[:8], "little"))
+            file.read(4)
+
+
 def _records(split: str, shards: list[Any]) -> Iterator[Record]:
-    from tensorflow_datasets.proto.tf_example_pb2 import Example
+    from tensorflow_datasets.proto import tf_example_pb2
 
     count = 0
     for shard in shards:
-        reader = open_shard(str(shard), 0)
-        for position in range(reader.num_records()):
-            (raw,) = reader.read([position])
+        for position, raw in _raw_records(str(shard)):
             fields = {
                 key: list(getattr(feature, kind).value)
-                for key, feature in Example.FromString(raw).features.feature.items()
+                for key, feature in tf_example_pb2.Example.FromString(raw).features.feature.items()
                 if (kind := feature.WhichOneof("kind"))
             }
             yield _record(fields, raw, f"{split}_{count:06}", shard.name, position)

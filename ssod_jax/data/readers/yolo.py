@@ -29,8 +29,13 @@ def find(tree: Tree) -> list[str]:
     paired = {path for path in files if stem_of(path) in tree.by_stem}
     folders = {folder_of(path) for path in paired}
     # A file whose image is missing is still a label, and must be named.
+    folders |= {folder_of(path) for path in tree.files(".txt", ".names") if _is_name_file(path)}
     strays = (p for p in files if p not in paired and (folder_of(p) in folders or "labels" in tree.relative(p)))
     return sorted([*paired, *(path for path in strays if _starts_with_a_row(path))])
+
+
+def _is_name_file(path: str) -> bool:
+    return path.endswith(".names") or name_of(path) in NAME_FILES
 
 
 def _starts_with_a_row(path: str) -> bool:
@@ -88,11 +93,7 @@ def _classes(tree: Tree, settings_file: str, settings: dict[str, Any]) -> dict[i
                 f"{settings_file}: `names` must be a list of names, or a map from numbers to names."
             ) from None
         return dict(sorted(names.items()) if isinstance(names, dict) else enumerate(names))
-    files = [
-        path
-        for path in tree.files(".names", ".txt", ".labels")
-        if path.endswith(".names") or name_of(path) in NAME_FILES
-    ]
+    files = filter(_is_name_file, tree.files(".names", ".txt", ".labels"))
     lists = {tuple(read_lines(path)): path for path in files}
     if len(lists) > 1:
         raise UserError(f"These files list different classes: {', '.join(lists.values())}.")
