@@ -1,6 +1,6 @@
-"""Times the VOC and COCO figures on made-up detections, at two sizes, and pycocotools at the smaller.
+"""Times the VOC and COCO figures on made-up detections, against pycocotools.
 
-python benchmarks/scoring.py [--images 5000] [--classes 80] [--no-pycocotools]
+python benchmarks/scoring.py [--images 5000] [--classes 80] [--tenfold]
 """
 
 import argparse
@@ -76,14 +76,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=5000)
     parser.add_argument("--classes", type=int, default=80)
-    parser.add_argument("--no-pycocotools", action="store_true", help="skip the slow part")
+    parser.add_argument("--tenfold", action="store_true", help="compare with ten times the images instead")
     args = parser.parse_args()
-    (truth, found), larger = made_up(args.images, args.classes), made_up(10 * args.images, args.classes)
-    ours = {}
-    for name, scorer in (("VOC07 and VOC12", voc), ("COCO", coco_scores)):
-        ours[name], tenfold = seconds(partial(scorer, truth, found)), seconds(partial(scorer, *larger))
-        print(f"{name}: {ours[name]:.3f} s; ten times the images: {tenfold:.2f} s ({tenfold / ours[name]:.1f}×)")
-    if args.no_pycocotools:
+    truth, found = made_up(args.images, args.classes)
+    scorers = {"VOC07 and VOC12": voc, "COCO": coco_scores}
+    ours = {name: seconds(partial(scorer, truth, found)) for name, scorer in scorers.items()}
+    print("; ".join(f"{name}: {taken:.3f} s" for name, taken in ours.items()))
+    if args.tenfold:
+        larger = made_up(10 * args.images, args.classes)
+        for name, scorer in scorers.items():
+            taken = seconds(partial(scorer, *larger))
+            print(f"{name}, ten times the images: {taken:.2f} s ({taken / ours[name]:.1f}×)")
         return
     dataset = {
         "info": {},

@@ -52,7 +52,8 @@ class Summary:
         return json.dumps(figures | rules | rest, indent=2)
 
     def conditions(self) -> str:
-        sentences = [f"Split {self.split!r}: {self.images:,} images, {sum(self.objects.values()):,} objects to find."]
+        objects = "" if "accuracy" in self.figures else f", {sum(self.objects.values()):,} objects to find"
+        sentences = [f"Split {self.split!r}: {self.images:,} images{objects}."]
         wording = {
             "max_detections": "Detection limit: {}.",
             "threshold": "Threshold: {:.3f}.",
@@ -74,7 +75,7 @@ class Summary:
             [name, f"{count:,}", *(percent(values.get(name), 1) for values in self.by_class.values())]
             for name, count in self.objects.items()
         ]
-        return ["Class", "Objects", *map(class_figure_name, self.by_class)], rows
+        return ["Class", "Count", *map(class_figure_name, self.by_class)], rows
 
     def print(self, as_json: bool) -> None:
         if as_json:

@@ -27,7 +27,7 @@ class CocoScores:
 
 
 def to_xywh(boxes: Boxes) -> Float[np.ndarray, "n 4"]:
-    """Rounding undoes the error of adding a size to a corner, which could move an IoU that is exactly on a threshold."""
+    """Rounding undoes the error of adding a size to a corner, which could move an IoU across a threshold."""
     return np.hstack([boxes[:, :2], sizes(boxes).round(10)])
 
 

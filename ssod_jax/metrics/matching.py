@@ -12,6 +12,8 @@ from ssod_jax.ops.boxes import TINY, area, intersection, iou
 from ssod_jax.types import Boxes
 
 MATCH_IOU = 0.5
+BLOCK = 2**14
+"""Rows matched at once: few enough to stay in the processor's cache."""
 
 
 def covered(a: Boxes, b: Boxes) -> Float[np.ndarray, " n"]:
@@ -32,20 +34,25 @@ def nearest(
     if not len(queries) or not len(targets):
         return best, most
     classes = max(queries.labels.max(), targets.labels.max()) + 1
-    wanted, keys = (t.images * classes + t.labels if same_class else t.images for t in (queries, targets))
-    order = np.argsort(keys, kind="stable")
+
+    def keys_of(table: Table, rows: slice) -> Int[np.ndarray, " rows"]:
+        return table.images[rows] * classes + table.labels[rows] * same_class
+
+    order = np.argsort(keys := keys_of(targets, slice(None)), kind="stable")
     keys = np.append(keys[order], np.iinfo(int).max)
-    rows, places = np.arange(len(queries)), np.searchsorted(keys, wanted)
-    # Every query meets its first target, then its second, and so on, which keeps memory linear in dense scenes.
-    while (remain := keys[places] == wanted[rows]).any():
-        rows, places = rows[remain], places[remain]
-        met = order[places]
-        overlap = measure(queries.boxes.take(rows, axis=0), targets.boxes.take(met, axis=0))
-        better = overlap > most[rows]
-        if skip_self:
-            better &= met != rows
-        best[rows[better]], most[rows[better]] = met[better], overlap[better]
-        places += 1
+    for first in range(0, len(queries), BLOCK):
+        wanted = keys_of(queries, slice(first, first + BLOCK))
+        rows, places = first + np.arange(len(wanted)), np.searchsorted(keys, wanted)
+        # Every query meets its first target, then its second, and so on, which keeps memory linear in dense scenes.
+        while (remain := keys[places] == wanted).any():
+            rows, places, wanted = rows[remain], places[remain], wanted[remain]
+            met = order[places]
+            overlap = measure(queries.boxes.take(rows, axis=0), targets.boxes.take(met, axis=0))
+            better = overlap > most[rows]
+            if skip_self:
+                better &= met != rows
+            best[rows[better]], most[rows[better]] = met[better], overlap[better]
+            places += 1
     return best, most
 
 
@@ -98,7 +105,10 @@ def match(truth: Truth, found: Found, least_iou: float = MATCH_IOU) -> Matches:
     on_ignored = truth.ignored[objects[claims]]
     false[claims[on_ignored]] = False
     claims = claims[~on_ignored]
-    claims = claims[ranking(found.scores[claims])]
-    hit[claims[np.unique(objects[claims], return_index=True)[1]]] = True
+    top, first = np.full(len(truth), -np.inf), np.full(len(truth), len(found))
+    np.maximum.at(top, objects[claims], found.scores[claims])
+    claims = claims[found.scores[claims] == top[objects[claims]]]
+    np.minimum.at(first, objects[claims], claims)
+    hit[first[first < len(found)]] = True
     in_crowd = nearest(found, truth[truth.crowd], same_class=True, measure=covered)[1] >= least_iou
     return Matches(truth, found, objects, hit, false & ~hit & ~in_crowd)

@@ -24,19 +24,24 @@ class Mistake(IntEnum):
     MISSED = 4
 
 
-def count_mistakes(matches: Matches, images: int) -> Int[np.ndarray, "images mistakes"]:
-    """Each false detection counts once. An object that a wrong class or a poor box points at is not also missed."""
+def explain_false(matches: Matches) -> tuple[Int[np.ndarray, " false"], Int[np.ndarray, " false"]]:
+    """Each false detection's `Mistake`, and for a wrong class or a poor box the object that it points at, or -1."""
     truth, false = matches.truth, matches.found[matches.false]
     own, own_overlap = nearest(false, truth, same_class=True)
     other, other_overlap = nearest(false, truth, same_class=False)
     duplicate, wrong, poor = matches.objects[matches.false] >= 0, other_overlap >= MATCH_IOU, own_overlap >= NEAR_IOU
     causes = [Mistake.DUPLICATE, Mistake.WRONG_CLASS, Mistake.POOR_BOX]
     kinds = np.select([duplicate, wrong, poor], causes, Mistake.BACKGROUND)
+    return kinds, np.select([kinds == Mistake.WRONG_CLASS, kinds == Mistake.POOR_BOX], [other, own], -1)
 
+
+def count_mistakes(matches: Matches, images: int) -> Int[np.ndarray, "images mistakes"]:
+    """Each false detection counts once. An object that a wrong class or a poor box points at is not also missed."""
+    truth, (kinds, objects) = matches.truth, explain_false(matches)
     missed = ~truth.ignored & ~matches.recalled
-    missed[other[kinds == Mistake.WRONG_CLASS]] = missed[own[kinds == Mistake.POOR_BOX]] = False
+    missed[objects[objects >= 0]] = False
     counts = np.zeros((images, len(Mistake)), int)
-    np.add.at(counts, (false.images, kinds), 1)
+    np.add.at(counts, (matches.found.images[matches.false], kinds), 1)
     np.add.at(counts, (truth.images[missed], Mistake.MISSED), 1)
     return counts
 

@@ -42,10 +42,10 @@ def by_class(matches: Matches) -> Iterator[tuple[int, Int[np.ndarray, " objects"
     truth, labels = matches.truth[~matches.truth.ignored], matches.found.labels[matches.counted]
     # NumPy's stable sort of short integers takes linear time.
     order = np.argsort(labels.astype(np.min_scalar_type(labels.max(initial=0))), kind="stable")
-    grouped, labels = matches.counted[order], labels[order]
+    counts = np.bincount(labels, minlength=truth.labels.max(initial=0) + 1)
+    grouped = np.split(matches.counted[order], np.cumsum(counts))
     for label in np.unique(truth.labels):
-        first, last = np.searchsorted(labels, [label, label + 1])
-        rows = grouped[first:last]
+        rows = grouped[label]
         yield int(label), truth.images[truth.labels == label], rows[ranking(matches.found.scores[rows])]
 
 

@@ -46,11 +46,13 @@ def training_curves(rows: Rows, best_step: int | None) -> Figure:
     for key in keys:
         if key.startswith("train/") and key.endswith("_loss"):
             _plot(loss, rows, key, label=key[len("train/") : -len("_loss")].replace("_", " "), linewidth=0.8, alpha=0.8)
-    loss.set(title="Loss", yscale="log")
-    low, high = loss.get_ylim()
-    loss.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-    loss.yaxis.set_major_formatter("{x:g}")
-    loss.minorticks_off()
+    loss.set_title("Loss")
+    low, high = loss.dataLim.intervaly
+    if 0 < 10 * low < high:
+        loss.set_yscale("log")
+        loss.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        loss.yaxis.set_major_formatter("{x:g}")
+        loss.minorticks_off()
     for axes in scores:
         for key in scored:
             _plot(axes, rows, key, 100, label=figure_name(key.removeprefix("val/")), marker="o")
@@ -61,7 +63,7 @@ def training_curves(rows: Rows, best_step: int | None) -> Figure:
     rate.set(title="Learning rate", ylim=(0, None))
     for axes in (loss, *scores, rate):
         axes.set(xlabel="step", xlim=(0, None))
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         if axes.get_legend_handles_labels()[0]:
             axes.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.22))
     return figure
@@ -72,8 +74,8 @@ def precision_recall(curves: Mapping[str, Curve], operating: Mapping[str, tuple[
     """`operating` holds the recall and the precision at the threshold."""
     across = min(len(curves), CURVES_ACROSS)
     down = math.ceil(len(curves) / across)
-    side = min(11.2 / across, 2.4)
-    figure = new_figure(side * across, 0.9 * side * down + 0.4)
+    side = min(11.2 / across, 2.8)
+    figure = new_figure(side * across, min(0.9 * side, 1.9) * down + 0.4)
     recalls = np.linspace(0, 1, MOST_POINTS)
     for place, (name, curve) in enumerate(curves.items()):
         axes = figure.add_subplot(down, across, place + 1)
@@ -83,7 +85,7 @@ def precision_recall(curves: Mapping[str, Curve], operating: Mapping[str, tuple[
         if name in operating:
             axes.plot(*operating[name], "o", color="C1", markersize=4.5, clip_on=False)
         axes.set(xlim=(0, 1.02), ylim=(0, 1.03))
-        axes.set_title(f"{_short(name)}  {percent(float(curve.voc12), 1)}", fontsize=9)
+        axes.set_title(f"{_short(name)}: {percent(float(curve.voc12), 1)}", fontsize=9)
         axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
         axes.set_yticks([0, 0.5, 1], ["0", "0.5", "1"])
         axes.tick_params(labelleft=place % across == 0, labelbottom=place + across >= len(curves), length=0)

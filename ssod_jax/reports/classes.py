@@ -24,7 +24,7 @@ def weakest_sentence(summary: Summary, key: str) -> str:
     if len(names) <= WEAKEST:
         return ""
     listed = ", ".join(f"{name} ({percent(summary.by_class[key][name], 1)})" for name in names[:WEAKEST])
-    return f"The weakest classes by {class_figure_name(key)} are {listed}."
+    return f"{class_figure_name(key)} is lowest for {listed}."
 
 
 def class_table(summary: Summary, key: str) -> Markup:

@@ -10,7 +10,7 @@ from ssod_jax.evaluation.names import percent
 from ssod_jax.evaluation.sheets import DetectionSheet
 from ssod_jax.evaluation.split import Split
 from ssod_jax.evaluation.summary import Summary
-from ssod_jax.metrics.matching import MATCH_IOU, Matches
+from ssod_jax.metrics.matching import MATCH_IOU, Matches, ranking
 from ssod_jax.metrics.mistakes import (
     LARGE_SIDE,
     NEAR_IOU,
@@ -19,16 +19,17 @@ from ssod_jax.metrics.mistakes import (
     Mistake,
     confusion,
     count_mistakes,
+    explain_false,
     group_recalls,
     object_groups,
 )
 from ssod_jax.reports import page
 from ssod_jax.reports.charts import precision_recall
 from ssod_jax.reports.classes import MOST_CHARTED, class_table, confusion_blocks, weakest_first, weakest_sentence
-from ssod_jax.reports.pictures import judged
+from ssod_jax.reports.pictures import close_up, judged
 
 RANKING_FIGURE = "voc12_map"
-WORST_IMAGES = 8
+WORST_IMAGES, WORST_DETECTIONS = 8, 12
 MISTAKES = {
     Mistake.WRONG_CLASS: ("wrong class", "on an object of another class"),
     Mistake.POOR_BOX: ("poor box", f"right class, IoU {NEAR_IOU} to {MATCH_IOU}"),
@@ -52,10 +53,11 @@ GROUPS = {
 }
 
 
-def _mistakes(shown: Matches, totals: Int[np.ndarray, " mistakes"], summary: Summary) -> Markup:
+def _mistakes(every: Matches, shown: Matches, totals: Int[np.ndarray, " mistakes"], summary: Summary) -> Markup:
     commonest, everything = Mistake(int(totals.argmax())), max(int(totals.sum()), 1)
     finding = f"The commonest mistake is “{MISTAKES[commonest][0]}”, at {totals[commonest]:,} of {everything:,}."
     kinds = [(*MISTAKES[kind], page.bar(totals[kind] / everything, f"{totals[kind]:,}")) for kind in Mistake]
+    unfound, weak = np.sum(~shown.truth.ignored) - shown.hit.sum(), every.hit.sum() - shown.hit.sum()
     members = object_groups(shown.truth)
     groups = [
         (name, GROUPS[name], f"{members[name].sum():,}", page.bar(recall or 0, percent(recall, 1)))
@@ -64,6 +66,7 @@ def _mistakes(shown: Matches, totals: Int[np.ndarray, " mistakes"], summary: Sum
     return page.section(
         "What to fix",
         f"{finding} {ADVICE[commonest]}" if totals.any() else "There is no mistake at this threshold.",
+        f"Of the {unfound:,} objects without a hit, {weak:,} have one that scores below the threshold." if weak else "",
         weakest_sentence(summary, RANKING_FIGURE),
         page.columns(
             page.table(["Mistake", "Meaning", "At the threshold"], kinds, text_columns=2),
@@ -101,14 +104,29 @@ def _worst(split: Split, shown: Matches, counts: Int[np.ndarray, "images mistake
     return page.section("Worst images", legend if cards else "No image has a mistake.", page.gallery(cards, 480))
 
 
+def _confident_false(split: Split, every: Matches) -> Markup:
+    false, (kinds, _) = every.found[every.false], explain_false(every)
+    cards = [
+        (
+            f"{split.dataset.classes[false.labels[row]]} {false.scores[row]:.3f}, {MISTAKES[Mistake(kinds[row])][0]}, "
+            f"in {Path((example := split.examples[false.images[row]]).image.name).name}",
+            {"": close_up(example, false.boxes[row], 200)},
+        )
+        for row in ranking(false.scores)[:WORST_DETECTIONS]
+    ]
+    legend = "Shown whatever the threshold. They push it up and cost the most AP, and some may be unlabelled objects."
+    return page.section("Most confident false detections", legend if cards else "None.", page.gallery(cards, 160))
+
+
 def detection_sections(sheet: DetectionSheet, split: Split, summary: Summary) -> list[Markup]:
     shown = sheet.matches.above(sheet.threshold or 0)
     counts = count_mistakes(shown, sheet.images)
     matrix = page.section(
         "Confusion",
         "Counts at the threshold, shaded by their share of the row. “(not found)” holds the objects that no detection "
-        "took, and “(no object)” the false detections that took no object.",
-        *confusion_blocks(confusion(shown, len(sheet.classes)), sheet.classes, ["(no object)", "(not found)"]),
+        "took, and “(extra)” the false detections that found no object free.",
+        *confusion_blocks(confusion(shown, len(sheet.classes)), sheet.classes, ["(extra)", "(not found)"]),
     )
-    mistakes = _mistakes(shown, counts.sum(axis=0), summary)
-    return [mistakes, _classes(sheet, shown, summary), matrix, _worst(split, shown, counts)]
+    mistakes = _mistakes(sheet.matches, shown, counts.sum(axis=0), summary)
+    pictures = _worst(split, shown, counts), _confident_false(split, sheet.matches)
+    return [mistakes, _classes(sheet, shown, summary), matrix, *pictures]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from ssod_jax.evaluation.models import positions, relabel_mask
 from ssod_jax.metrics.matching import Matches
@@ -15,7 +15,7 @@ from ssod_jax.types import Boxes, Detections, Example, Image
 RIGHT, WRONG, IGNORED = 0, 1, 2
 """The labels that `draw_boxes` colours green, red and blue."""
 
-LEAST_VIEW = np.array([480, 360])
+LEAST_VIEW, LEAST_CLOSE_UP = np.array([480, 360]), np.array([128, 128])
 MARGIN = 1.15
 
 
@@ -26,22 +26,28 @@ def fitted(image: Image, width: int) -> tuple[Image, float]:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR), scale
 
 
-def _view(boxes: Boxes, example: Example) -> Int[np.ndarray, " 4"]:
+def _view(boxes: Boxes, example: Example, least: Int[np.ndarray, " 2"]) -> Int[np.ndarray, " 4"]:
     """The part of the image that holds all the boxes, so that small objects in a large frame can be seen."""
     extent = np.array([example.width, example.height])
     if not len(boxes):
         return np.array([0, 0, *extent])
     hull = np.append(boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0))
-    size = np.minimum(LEAST_VIEW * max(1, *(MARGIN * sizes(hull) / LEAST_VIEW)), extent)
+    size = np.minimum(least * max(1, *(MARGIN * sizes(hull) / least)), extent)
     corner = (centres(hull) - size / 2).clip(0, extent - size)
     return np.append(corner, corner + size).round().astype(int)
 
 
+def _outline(canvas: Image, box: Float[np.ndarray, " 4"], fate: int) -> None:
+    """Thicker than usual, since here the colour is the message."""
+    x0, y0, x1, y1 = map(round, box)
+    cv2.rectangle(canvas, (x0, y0), (x1, y1), colour(fate), 2)
+
+
 def _draw(image: Image, boxes: Boxes, texts: Sequence[str], fates: Int[np.ndarray, " n"]) -> Image:
+    image = image.copy()
     for row in np.argsort(fates == WRONG, kind="stable"):  # Mistakes go on top.
+        _outline(image, boxes[row], fates[row])
         image = draw_boxes(image, boxes[[row]], fates[[row]], [texts[row]] * 3)
-        corners = boxes[row].round().astype(int).reshape(2, 2).tolist()
-        cv2.rectangle(image, *corners, colour(fates[row]), 2)  # Thicker, since here the colour is the message.
     return image
 
 
@@ -49,7 +55,7 @@ def judged(example: Example, place: int, matches: Matches, classes: Sequence[str
     """The truth and the detections of the image at `place`, each box coloured by its fate."""
     objects, detections = matches.truth.images == place, matches.found.images == place
     truth, found = matches.truth[objects], matches.found[detections]
-    x0, y0, x1, y1 = _view(np.vstack([truth.boxes, found.boxes]), example)
+    x0, y0, x1, y1 = _view(np.vstack([truth.boxes, found.boxes]), example, LEAST_VIEW)
     image, scale = fitted(example.image.read()[y0:y1, x0:x1], width)
     true_boxes, found_boxes = ((table.boxes - [x0, y0, x0, y0]) * scale for table in (truth, found))
     true_fates = np.select([truth.ignored, matches.recalled[objects]], [IGNORED, RIGHT], WRONG)
@@ -59,6 +65,14 @@ def judged(example: Example, place: int, matches: Matches, classes: Sequence[str
         "truth": _draw(image, true_boxes, [classes[label] for label in truth.labels], true_fates),
         "detections": _draw(image, found_boxes, texts, found_fates),
     }
+
+
+def close_up(example: Example, box: Float[np.ndarray, " 4"], width: int) -> Image:
+    """A false detection and its surroundings."""
+    x0, y0, x1, y1 = _view(box[None], example, LEAST_CLOSE_UP)
+    image, scale = fitted(example.image.read()[y0:y1, x0:x1], width)
+    _outline(image, (box - [x0, y0, x0, y0]) * scale, WRONG)
+    return image
 
 
 def with_maps(example: Example, found: Detections, classes: Sequence[str], width: int) -> dict[str, Image]:

@@ -41,9 +41,7 @@ def _scores(run: Run, summary: Summary, on_validation: bool) -> Markup:
     if run.summary["best_score"] is None:
         caveat = "No validation chose the checkpoint or the threshold: they are the last one and a fixed default."
     else:
-        caveat = (
-            "These images chose the checkpoint and any threshold, so publish a test split's scores." * on_validation
-        )
+        caveat = "Training chose its best checkpoint on this split, so publish a test split's scores." * on_validation
     return page.section(
         "Scores",
         _tiles(summary.figures, summary),

@@ -6,9 +6,9 @@ from ssod_jax.evaluation.sheets import DetectionSheet, RecognitionSheet
 from ssod_jax.metrics.coco import to_xywh
 from ssod_jax.metrics.confusion import count_pixels, pixel_ious
 from ssod_jax.metrics.intervals import share_interval
-from ssod_jax.metrics.matching import match
+from ssod_jax.metrics.matching import BLOCK, match
 from ssod_jax.metrics.mistakes import Mistake, confusion, count_mistakes, group_recalls
-from ssod_jax.metrics.tables import Truth
+from ssod_jax.metrics.tables import Found, Truth
 from ssod_jax.metrics.thresholds import best_threshold, threshold_figures
 from ssod_jax.types import IGNORE, Example
 
@@ -64,6 +64,11 @@ def test_the_limit_is_named_in_the_figure_and_can_be_raised():
     assert sheet(truth, found).figures["coco_ar100"] == pytest.approx(100 / 150)
     raised = sheet(truth, found, limit=300).figures
     assert [raised["coco_ar300"], raised["coco_ap"]] == pytest.approx([1, 1])
+
+
+def test_rows_beyond_the_first_block_are_matched_too():
+    truth = truth_of(*[(image, 0, square(image % 3)) for image in range(BLOCK + 5)])
+    assert match(truth, Found(truth.images, truth.labels, truth.boxes, np.ones(len(truth)))).hit.all()
 
 
 def test_objects_of_other_sizes_are_ignored_but_stray_detections_of_any_size_are_false():

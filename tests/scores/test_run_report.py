@@ -83,18 +83,22 @@ class Grey:
 
 
 @pytest.mark.parametrize(
-    ("kind", "sections", "caption"),
+    ("kind", "sections", "captions"),
     [
-        (DetectionSheet, detection_sections, "&lt;i&gt;.png: 1 wrong class"),
-        (RecognitionSheet, recognition_sections, "&lt;b&gt;, taken for $\\x$ 猫 (0.90)"),
+        (
+            DetectionSheet,
+            detection_sections,
+            ["&lt;i&gt;.png: 1 wrong class", "$\\x$ 猫 0.900, wrong class, in &lt;i&gt;.png"],
+        ),
+        (RecognitionSheet, recognition_sections, ["&lt;b&gt;, taken for $\\x$ 猫 (0.90)"]),
     ],
 )
-def test_the_worst_image_is_named_and_names_stay_text(kind, sections, caption):
+def test_the_worst_image_is_named_and_names_stay_text(kind, sections, captions):
     classes, zero = ("<b>", "$\\x$ 猫"), np.zeros(1, int)
     examples = [Example(name, Grey(), 1360, 800, np.array([square(0)]), zero, zero > 0, zero > 0) for name in "ab"]
     truth = truth_of((0, 0, square(0)), (1, 1, square(0)))
     sheet = kind(truth, found_of((0, 1, square(0), 0.9), (1, 1, square(0), 0.8)), classes, 2, threshold=0.5)
     split = dataset_split(Dataset(classes, {"val": examples}))
     page = "".join(sections(sheet, split, Summary.of_sheet(sheet, "val")))
-    assert re.findall("<figcaption>(.*?)<", page) == [caption]
+    assert re.findall("<figcaption>(.*?)<", page) == captions
     assert "<b>" not in page and "<i>" not in page
