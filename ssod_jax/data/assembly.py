@@ -140,7 +140,8 @@ def _examples(located: Sequence[Located], labels: Mapping[str, int], findings: F
         entry, own = item.entry, slice(start, end)
         mask = _mask(item, labels, tables, findings) if entry.mask else None
         objects = boxes[own], numbers[own], difficult[own], crowd[own], areas[own] if entry.areas else None
-        examples[entry] = Example(entry.id, item.image, *item.header.size, *objects, mask)
+        width, height = item.header.size
+        examples[entry] = Example(entry.id, item.image, width, height, *objects, mask)
     return examples
 
 

@@ -45,7 +45,7 @@ def checked_boxes(
     normalised = np.array([entry.normalised for entry in entries], bool)[owners]
     offsets = np.array([entry.convention for entry in entries], np.float64).reshape(-1, 2, 1)[owners]
 
-    finite = np.isfinite(written).all(axis=(1, 2))
+    finite = np.asarray(np.isfinite(written).all(axis=(1, 2)))
     corners = np.where(finite[:, None, None], written, 0) * np.where(normalised[:, None, None], size, 1)
     swapped = (corners[:, 0] > corners[:, 1]).any(axis=1)
     corners[swapped] = np.sort(corners[swapped], axis=1)

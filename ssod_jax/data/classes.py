@@ -1,6 +1,7 @@
 """The dataset's classes, and the config's choice among them."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -65,7 +66,7 @@ def _merge(choice: str) -> tuple[str, list[str]]:
 def note_lookalikes(classes: Sequence[str], findings: Findings) -> None:
     spellings = defaultdict(list)
     for name in classes:
-        spellings[name.casefold().replace("_", " ").strip()].append(name)
+        spellings[re.sub(r"[\s_.-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()].append(name)
     for names in spellings.values():
         if len(names) > 1:
             kind = "classes spelt almost alike, which stay apart unless data.classes merges them"

@@ -84,6 +84,19 @@ def test_yolo_names_polygons_and_backgrounds(tmp_path, name, content):
     assert [example.mask for example in dataset.split("train") if example.id == "box"] == [None]
 
 
+def test_a_yolo_description_may_lie_apart_from_its_dataset(tmp_path):
+    image(tmp_path / "pets/images/day/a.jpg"), write(tmp_path / "pets/labels/day/a.txt", YOLO_ROW)
+    settings = write(tmp_path / "configs/pets.yaml", f"path: {tmp_path}/pets\ntrain: images/day\ntest:\nnames: [cat]")
+    assert objects(load_quietly(settings), "train") == {"a": CAT}
+
+
+def test_names_that_look_the_same_are_the_same(tmp_path):
+    image(tmp_path / "e\u0301.jpg")
+    rows = [f"\xe9.jpg,{name},{x},1,9,9" for x, name in enumerate(["caf\xe9", "cafe\u0301 ", "12", "12.0"])]
+    write(tmp_path / "boxes.csv", "\n".join(["filename,class,xmin,ymin,xmax,ymax", *rows]))
+    assert load_quietly(tmp_path).classes == ("12", "caf\xe9")
+
+
 def test_bad_yolo_rows_are_named_by_line(tmp_path):
     image(tmp_path / "a.jpg"), write(tmp_path / "classes.txt", "cat")
     write(tmp_path / "a.txt", f"{YOLO_ROW}3 .5 .5 .1 .1\n0 .5 .5 .1 .1 .9\n0 30 20 10 10\n0 nan .5 .1 .1")

@@ -96,8 +96,19 @@ def test_masks_follow_the_chosen_classes(tmp_path):
     assert load(tmp_path).split("val")[0].mask is None
 
 
+@pytest.mark.parametrize(
+    ("value", "names", "expected"), [(1, "", [1]), (8, "", [1]), (2, "_background_\ndog\ncat", [1]), (77, "", None)]
+)
+def test_mask_values_follow_a_names_file_or_the_order_that_fits_the_boxes(tmp_path, value, names, expected):
+    label_map(voc_folder(tmp_path, {"train": "a"}) / "SegmentationClass/a.png", np.full((60, 80), value))
+    if names:
+        write(tmp_path / "class_names.txt", names)
+    mask = load(tmp_path).split("train")[0].mask
+    assert (mask and np.unique(mask.read()).tolist()) == expected
+
+
 def test_a_mask_of_another_size_is_named(tmp_path):
-    label_map(voc_folder(tmp_path, {"train": "a"}) / "SegmentationClass/a.png", np.zeros((5, 5)))
+    label_map(voc_folder(tmp_path, {"train": "a"}) / "SegmentationClass/a.png", np.full((5, 5), 8))
     assert "SegmentationClass/a.png" in refusal(tmp_path)
 
 

@@ -25,7 +25,7 @@ def read_path(path: Path, format: str, findings: Findings) -> Listing:
         raise UserError(f"There is no dataset at {path}.")
     if path.name == "Annotations" and (path.parent / "ImageSets").is_dir():
         path, format = path.parent, format or "voc"
-    tree = Tree(path) if path.is_dir() else Tree(path.parent, only=path)
+    tree = Tree(path) if path.is_dir() else Tree(yolo.root_of(path), only=path)
     for tier in ({format: FORMATS[format]},) if format else TIERS:
         found = {name: files for name, reader in tier.items() if (files := reader.find(tree))}
         if len(found) > 1:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ssod_jax.data.dataset import canonical_split
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Listing, recognition_entry
+from ssod_jax.data.readers.text import class_name
 from ssod_jax.data.readers.tree import Tree, folder_of, stem_of
 
 SPLITS = {"train", "val", "test"}
@@ -38,7 +39,9 @@ def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
     for path in files:
         split, name = places[folder_of(path)]
         if name:
-            placed.append((split, recognition_entry(f"{name}/{stem_of(path)}", path, folder_of(path), name)))
+            placed.append(
+                (split, recognition_entry(f"{name}/{stem_of(path)}", path, folder_of(path), class_name(name)))
+            )
         elif split and split not in labelled:
             placed.append((split, Entry(stem_of(path), path, None)))
         else:

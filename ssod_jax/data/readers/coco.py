@@ -11,7 +11,7 @@ import msgspec
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Listing
 from ssod_jax.data.masks import mark_empty_images, outlines_of
-from ssod_jax.data.readers.text import MAX_TABLE_BYTES, contains, declared_size, read_bytes
+from ssod_jax.data.readers.text import MAX_TABLE_BYTES, class_name, contains, declared_size, read_bytes
 from ssod_jax.data.readers.tree import Tree, folder_of, image_stem, name_of, split_named, stem_of
 from ssod_jax.errors import UserError
 
@@ -32,7 +32,7 @@ class Annotation(msgspec.Struct, gc=False):
     category_id: int | str
     bbox: tuple[float | None, ...] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     segmentation: msgspec.Raw = msgspec.Raw()
     """Most of the file. It is left unparsed until the mask is drawn."""
     id: int | str | None = None
@@ -42,6 +42,10 @@ class Category(msgspec.Struct):
     id: int | str
     name: str | int
     supercategory: str | None = None
+
+    @property
+    def label(self) -> str:
+        return class_name(str(self.name)) or str(self.id)
 
 
 class CocoFile(msgspec.Struct):
@@ -86,7 +90,7 @@ def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
     for path, split in splits.items():
         with findings.collecting():
             content = read_json(path, CocoFile)
-            categories[path] = {str(category.name): category.id for category in content.categories}
+            categories[path] = {category.label: category.id for category in content.categories}
             parents |= _parents(content.categories)
             for entry in entries_of(content, path, findings):
                 try:
@@ -117,12 +121,12 @@ def _without_rivals(splits: dict[str, str | None]) -> dict[str, str | None]:
 def _parents(categories: Sequence[Category]) -> set[str]:
     """Categories that may only head the others, as some tools add."""
     heads = {category.supercategory for category in categories if category.supercategory != category.name}
-    return {str(category.name) for category in categories if category.id == 0 or category.name in heads}
+    return {category.label for category in categories if category.id == 0 or category.name in heads}
 
 
 def entries_of(content: CocoFile, path: str, findings: Findings) -> list[Entry]:
     """Their images are still the names as written."""
-    names = {str(category.id): str(category.name) for category in content.categories}
+    names = {str(category.id): category.label for category in content.categories}
     by_image: dict[str, list[Annotation]] = defaultdict(list)
     for item in content.annotations or ():
         by_image[str(item.image_id)].append(item)

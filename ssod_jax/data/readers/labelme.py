@@ -9,7 +9,7 @@ from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Listing
 from ssod_jax.data.masks import mark_empty_images, outlines_of
 from ssod_jax.data.readers.coco import read_json
-from ssod_jax.data.readers.text import contains, declared_size
+from ssod_jax.data.readers.text import class_name, contains, declared_size
 from ssod_jax.data.readers.tree import Tree, image_stem, stem_of
 
 CIRCLE = np.exp(2j * np.pi * np.arange(32) / 32).view(np.float64).reshape(-1, 2)
@@ -67,7 +67,7 @@ def _entry(tree: Tree, path: str, findings: Findings) -> Entry:
     names, boxes, outlines = [], [], []
     for parts in objects.values():
         points = [_points(part) for part in parts]
-        names.append(parts[0].label.strip())
+        names.append(class_name(parts[0].label))
         boxes.append([*np.concatenate(points).min(axis=0).tolist(), *np.concatenate(points).max(axis=0).tolist()])
         drawn = [] if parts[0].shape_type in BOXES else [polygon.ravel().tolist() for polygon in points]
         outlines.append(msgspec.json.encode(drawn))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import CONTINUOUS, ZERO_BASED_INCLUSIVE, Entry, Listing, names_used
-from ssod_jax.data.readers.text import MAX_TABLE_BYTES, declared_size, number, read_text
+from ssod_jax.data.readers.text import MAX_TABLE_BYTES, class_name, declared_size, number, read_text
 from ssod_jax.data.readers.tree import Tree, folder_of, name_of, split_named, stem_of
 from ssod_jax.errors import UserError
 
@@ -32,6 +32,8 @@ GTSDB_COLUMNS = ("file", *CORNERS, "class")
 GTSDB_FIRST_TEST_FRAME = 600
 DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
 """Three digits after the comma could be thousands, and are refused."""
+POINT_ZERO = re.compile(r"^(\d+)\.0$")
+"""What pandas makes of a numbered class, once a background row leaves a gap in the column."""
 
 Row = tuple[str, dict[str, str]]
 """Where it is, and its cells by column."""
@@ -83,7 +85,10 @@ def _is_gtsdb(path: str) -> bool:
 def find(tree: Tree) -> list[str]:
     if tree.only:
         return [tree.only] if tree.only.lower().endswith((".csv", ".tsv", ".txt")) else []
-    return [*filter(_is_gtsdb, tree.files(".txt")), *filter(_box_rows, tree.files(".csv", ".tsv"))]
+    tables = list(filter(_box_rows, tree.files(".csv", ".tsv")))
+    # Beside a good table, a `val.csv` with a bad header is a fault to report.
+    kin = [path for path in tree.files(".csv") if tables and stem_of(path) in ("train", "val", "valid", "validation")]
+    return [*filter(_is_gtsdb, tree.files(".txt")), *dict.fromkeys(tables + kin)]
 
 
 def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
@@ -111,7 +116,7 @@ def _entries(
     objects: dict[Entry, dict[tuple[str, tuple[float, ...]], None]] = {}
     for where, row in rows:
         with findings.collecting():
-            image = tree.find_image(row["file"], path)
+            image = tree.find_image(row["file"], path, where)
             has_corners = row.keys() >= set(CORNERS)
             if image not in placed:
                 size = declared_size(row.get("width"), row.get("height")) if has_corners else None
@@ -137,7 +142,8 @@ def _object(where: str, row: Mapping[str, str], keys: Sequence[str]) -> tuple[st
         raise UserError(f"{where}: the class is empty.")
     cells = [row[key].replace(",", ".") if DECIMAL_COMMA.fullmatch(row[key]) else row[key] for key in keys]
     x, y, far_x, far_y = (number(cell, f"{where}: {key}") for cell, key in zip(cells, keys, strict=True))
-    return row["class"], (x, y, far_x, far_y) if keys == CORNERS else (x, y, x + far_x, y + far_y)
+    name = class_name(POINT_ZERO.sub(r"\1", row["class"]))
+    return name, (x, y, far_x, far_y) if keys == CORNERS else (x, y, x + far_x, y + far_y)
 
 
 def _gtsdb_entries(tree: Tree, path: str, findings: Findings) -> list[tuple[str | None, Entry]]:

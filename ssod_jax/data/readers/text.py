@@ -3,6 +3,8 @@
 import math
 import mmap
 import os
+import unicodedata
+from functools import lru_cache
 from pathlib import Path
 
 from ssod_jax.errors import UserError
@@ -48,6 +50,12 @@ def number(text: str | None, where: str) -> float:
         return float(text or "")
     except ValueError:
         raise UserError(f"{where} should be a number such as 10.5, not {(text or '').strip()!r}.") from None
+
+
+@lru_cache(maxsize=4096)
+def class_name(written: str) -> str:
+    """Undoes what cannot be seen: spaces around it, and accents stored apart from their letters."""
+    return unicodedata.normalize("NFC", written.strip())
 
 
 def declared_size(width: float | str | None, height: float | str | None) -> tuple[int, int] | None:

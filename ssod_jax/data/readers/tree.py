@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
@@ -33,7 +34,8 @@ def name_of(path: str) -> str:
 
 
 def stem_of(path: str) -> str:
-    return name_of(path).rpartition(".")[0]
+    """macOS stores accents apart from their letters, and label files seldom do."""
+    return unicodedata.normalize("NFC", name_of(path).rpartition(".")[0])
 
 
 def suffix_of(path: str) -> str:
@@ -45,7 +47,7 @@ def image_stem(written: str) -> str:
     """Of an image's name as a label file gives it: with either kind of slash, and with or without its suffix."""
     name = written.replace("\\", "/").rpartition("/")[2]
     stem, dot, suffix = name.rpartition(".")
-    return stem if dot + suffix.lower() in IMAGE_SUFFIXES else name
+    return unicodedata.normalize("NFC", stem if dot + suffix.lower() in IMAGE_SUFFIXES else name)
 
 
 @lru_cache(maxsize=4096)
@@ -115,16 +117,16 @@ class Tree:
             images.setdefault(stem_of(path), []).append(path)
         return images
 
-    def find_image(self, written: str, label: str) -> str:
+    def find_image(self, written: str, label: str, where: str = "") -> str:
         """Pairs by stem, since paths and suffixes in label files go stale. The rest only chooses among namesakes."""
         candidates = self.by_stem.get(image_stem(written), ())
         if len(candidates) == 1:
             return candidates[0]
         if not candidates:
-            raise UserError(f"{label}: its image {written!r} is not under {self.root}.")
+            raise UserError(f"{where or label}: its image {written!r} is not under {self.root}.")
         ranked = sorted(((self._likeness(path, written, label), path) for path in candidates), reverse=True)
         if ranked[0][0] == ranked[1][0]:
-            raise UserError(f"{label}: its image {written!r} could be {ranked[1][1]} or {ranked[0][1]}.")
+            raise UserError(f"{where or label}: its image {written!r} could be {ranked[1][1]} or {ranked[0][1]}.")
         return ranked[0][1]
 
     def _likeness(self, path: str, written: str, label: str) -> tuple[int, ...]:

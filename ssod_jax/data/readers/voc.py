@@ -1,21 +1,18 @@
 """PASCAL VOC: an XML file for each image, with optional split lists and class masks."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from ssod_jax.data.dataset import canonical_split
 from ssod_jax.data.findings import Findings
-from ssod_jax.data.listing import ONE_BASED_INCLUSIVE, Entry, LabelMap, Listing
-from ssod_jax.data.readers.text import contains, declared_size, number, read_bytes, read_lines
+from ssod_jax.data.listing import ONE_BASED_INCLUSIVE, Entry, Listing
+from ssod_jax.data.readers.extra_masks import attach_label_maps
+from ssod_jax.data.readers.text import class_name, contains, declared_size, number, read_bytes, read_lines
 from ssod_jax.data.readers.tree import Tree, folder_of, image_stem, name_of, stem_of
 from ssod_jax.errors import UserError
 
-VOC_CLASSES = (
-    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
-    *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
-)
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 SPLITS = ("train", "val", "test")
 
@@ -38,7 +35,7 @@ def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
         placed = [(tree.split_of(entry.origin or "") or tree.split_of(entry.image_name), entry) for entry in entries]
         listing = tree.add_unlabelled(tree.listing(placed, findings), findings)
     masks = [path for path in tree.files(".png") if name_of(folder_of(path)) == "SegmentationClass"]
-    attach_label_maps(listing.entries(), masks, listing)
+    attach_label_maps(listing.entries(), masks, listing, findings)
     return listing
 
 
@@ -48,7 +45,7 @@ def _entry(tree: Tree, path: str, findings: Findings) -> Entry | None:
         names, boxes, difficult = [], [], []
         for position, item in enumerate(root.findall("object"), 1):
             with findings.collecting():
-                name, box = (item.findtext("name") or "").strip(), item.find("bndbox")
+                name, box = class_name(item.findtext("name") or ""), item.find("bndbox")
                 if not name or box is None:
                     raise UserError(f"{path}: object {position} has no <{'bndbox' if name else 'name'}>.")
                 where = f"{path}: in object {position} ({name!r}),"
@@ -100,7 +97,10 @@ def _read_listed(tree: Tree, files: Sequence[str], lists: dict[str, str], findin
     if "train" not in stems and "trainval" in stems:
         val = set(stems.get("val", ()))
         stems["train"], lists["train"] = [stem for stem in stems["trainval"] if stem not in val], lists["trainval"]
-    labels = {image_stem(stem_of(path)): path for path in files}
+    labels: dict[str, str] = {}
+    for path in files:
+        if (first := labels.setdefault(image_stem(stem_of(path)), path)) != path:
+            findings.problems.append(f"One image is labelled twice: in {first} and {path}.")
     listed = dict.fromkeys(stem for part in stems.values() for stem in part)
     entries = {stem: _entry(tree, labels[stem], findings) for stem in listed if stem in labels}
     if unlisted := [stem for stem in labels if stem not in listed]:
@@ -128,23 +128,3 @@ def _unlabelled(tree: Tree, stems: Sequence[str], list_file: str, findings: Find
         with findings.collecting():
             entries.append(Entry(stem, tree.find_image(stem, list_file), None))
     return entries
-
-
-def attach_label_maps(entries: Iterable[Entry], masks: Sequence[str], listing: Listing) -> int:
-    """Gives entries the PNG masks that share their stems, and returns how many had one."""
-    if not masks:
-        return 0
-    names, by_stem = _mask_names(Path(masks[0]).parent, listing), {stem_of(path): path for path in masks}
-    masked = [entry for entry in entries if entry.id in by_stem]
-    for entry in masked:
-        entry.mask = LabelMap(by_stem[entry.id], names)
-    return len(masked)
-
-
-def _mask_names(folder: Path, listing: Listing) -> tuple[str, ...]:
-    """What the values from 1 up stand for: the order in a names file, or else VOC's, or else the dataset's."""
-    for path in (place / name for place in (folder, folder.parent) for name in ("class_names.txt", "labelmap.txt")):
-        if path.is_file():
-            return tuple(line.partition(":")[0] for line in read_lines(str(path)) if not line.startswith("#"))[1:]
-    names = tuple(listing.names())
-    return VOC_CLASSES if set(names) <= set(VOC_CLASSES) else names

@@ -13,17 +13,18 @@ from ssod_jax.data.dataset import canonical_split
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Listing, names_used
 from ssod_jax.data.masks import mark_empty_images, outlines_of
-from ssod_jax.data.readers.text import contains, number, read_bytes, read_lines, read_text
+from ssod_jax.data.readers.text import class_name, contains, number, read_bytes, read_lines, read_text
 from ssod_jax.data.readers.tree import Tree, folder_of, name_of, stem_of
 from ssod_jax.errors import UserError
 
 SPLITS = ("train", "val", "test")
+YAML = (".yaml", ".yml")
 NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
 ROW = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+[-+.\deE]+){4}")
 
 
 def find(tree: Tree) -> list[str]:
-    if tree.only and not tree.only.endswith((".yaml", ".yml", ".names", ".data", *NAME_FILES)):
+    if tree.only and not tree.only.endswith((*YAML, ".names", ".data", *NAME_FILES)):
         return []
     files = [path for path in tree.files(".txt") if name_of(path) not in NAME_FILES]
     paired = {path for path in files if stem_of(path) in tree.by_stem}
@@ -45,7 +46,7 @@ def _starts_with_a_row(path: str) -> bool:
 
 def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
     settings_file, settings = _settings(tree)
-    classes = _classes(tree, settings_file, settings)
+    classes = {label: class_name(name) for label, name in _classes(tree, settings_file, settings).items()}
     entries: dict[str, Entry] = {}
     for path in files:
         with findings.collecting():
@@ -65,29 +66,42 @@ def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
         # A missing file means a background image, unless the whole split has none.
         origin = tree.root if not split or any(image in entries for image in images) else None
         placed += [(split, entries.get(image) or Entry(stem_of(image), image, origin)) for image in images]
+    if unlisted := entries.keys() - {entry.image for _, entry in placed}:
+        findings.notes["labelled images in no split, left out"] += sorted(map(name_of, unlisted))
     mark_empty_images([entry for _, entry in placed])
     return tree.listing(placed, findings, classes.values() or names_used(entries.values()))
 
 
 def _settings(tree: Tree) -> tuple[str, dict[str, Any]]:
-    files = [path for path in tree.labels(".yaml", ".yml") if contains(path, b"names")]
+    files = [path for path in ([tree.only] if tree.only else tree.files(*YAML)) if path.endswith(YAML)]
+    files = [path for path in files if contains(path, b"names")]
     files = [path for path in files if stem_of(path) == "data"] or files
     if len(files) > 1:
         raise UserError(f"{files[0]} and {files[1]} both describe a YOLO dataset. Name the one to use.")
+    return (files[0], _read_yaml(files[0])) if files else ("", {})
+
+
+def _read_yaml(path: str) -> dict[str, Any]:
+    """Values stay text, or a class called `no` or `08` would come back as a truth value or a number."""
     try:
-        settings = yaml.safe_load(read_bytes(files[0])) if files else {}
+        settings = yaml.load(read_bytes(path), yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise UserError(f"{files[0]} is not valid YAML: {' '.join(str(error).split())}") from None
-    return files[0] if files else "", settings if isinstance(settings, dict) else {}
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    return settings if isinstance(settings, dict) else {}
+
+
+def root_of(file: Path) -> Path:
+    """The dataset's folder, given a label file: the file's own, unless it is a `data.yaml` that points elsewhere."""
+    base = str(_read_yaml(str(file)).get("path", "")) if file.suffix in YAML else ""
+    elsewhere = Path(os.path.normpath(file.parent / base))
+    return elsewhere if elsewhere.is_dir() else file.parent
 
 
 def _classes(tree: Tree, settings_file: str, settings: dict[str, Any]) -> dict[int, str]:
     """Empty if nothing names them: the numbers then serve as names."""
     if "names" in settings:
-        # Read again as plain text, or a class called `no` or `08` would come back as a truth value or a number.
-        names = yaml.load(read_bytes(settings_file), yaml.BaseLoader)["names"]
         try:
-            names = msgspec.convert(names, list[str] | dict[int, str], strict=False)
+            names = msgspec.convert(settings["names"], list[str] | dict[int, str], strict=False)
         except msgspec.ValidationError:
             raise UserError(
                 f"{settings_file}: `names` must be a list of names, or a map from numbers to names."
@@ -104,13 +118,16 @@ def _listed_splits(
     tree: Tree, settings_file: str, settings: dict[str, Any], findings: Findings
 ) -> dict[str | None, list[str]]:
     """The images of each split, by `data.yaml` or else by lists such as `train.txt`."""
-    places = {canonical_split(str(key)): value for key, value in settings.items() if value}
+    places = {
+        canonical_split(str(key)): value for key, value in settings.items() if value and value not in ("null", "~")
+    }
     lists = {canonical_split(stem_of(path)): path for path in tree.files(".txt") if stem_of(path) not in tree.by_stem}
     splits: dict[str | None, list[str]] = {}
+    folder = Path(tree.root if tree.only or not settings_file else folder_of(settings_file))
     for split in SPLITS:
         written = places.get(split) or (None if "train" in places else lists.get(split)) or []
         for item in map(str, written if isinstance(written, list) else [written]):
-            place = _resolve(item, Path(folder_of(settings_file) or tree.root), str(places.get("path", "")))
+            place = _resolve(item, folder, str(places.get("path", "")))
             if place is None and split == "test":
                 findings.notes["splits that are named but absent"].append(split)
             elif place is None:
