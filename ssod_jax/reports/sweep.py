@@ -1,6 +1,7 @@
 """The report on a sweep, finished or not: one page, and its tables as Markdown, CSV and LaTeX."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from markupsafe import Markup
@@ -13,7 +14,7 @@ from ssod_jax.reports import page
 from ssod_jax.reports.sweep_folder import Manifest, Outcome, SweepFolder, describe
 from ssod_jax.reports.sweep_groups import Comparison, Group
 from ssod_jax.reports.sweep_tables import classes_table, differences_table, figures_table, summary_table
-from ssod_jax.reports.tables import Table, shown
+from ssod_jax.reports.tables import Cell, Table, shown
 from ssod_jax.runs.logs import read_metrics
 
 MOST_SIDE_BY_SIDE = 6
@@ -35,8 +36,9 @@ def write_sweep_report(path: str | Path) -> Path:
         "classes": classes_table(comparison, groups),
         "figures": figures_table(comparison, groups),
     }
-    tables = {name: table for name, table in candidates.items() if table and comparison.metric}
-    _write_tables(folder.path / "tables", tables)
+    tables = {name: replace(table, digits=comparison.digits) for name, table in candidates.items() if table}
+    for name in candidates:
+        _write_table(folder.path / "tables" / name, tables.get(name))
     parts = {name: page.section(name.capitalize(), _markup(table), table.caption) for name, table in tables.items()}
     few = f"The {len(groups)} configs that lead on validation. " if len(groups) < len(comparison.groups) else ""
     curves = page.section("Curves", _curves(folder, groups, comparison.metric), f"{few}One line for each seed.")
@@ -45,11 +47,14 @@ def write_sweep_report(path: str | Path) -> Path:
     return page.write_page(folder.path / "report.html", manifest.name, manifest.purpose, sections)
 
 
-def _write_tables(folder: Path, tables: Mapping[str, Table]) -> None:
-    folder.mkdir(exist_ok=True)
-    for name, table in tables.items():
-        for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
-            write_atomically(folder / f"{name}.{suffix}", text.encode())
+def _write_table(stem: Path, table: Table | None) -> None:
+    """Without a table, removes what an earlier report wrote."""
+    stem.parent.mkdir(exist_ok=True)
+    for suffix, text in ((".md", Table.markdown), (".csv", Table.csv), (".tex", Table.latex)):
+        if table:
+            write_atomically(stem.with_suffix(suffix), text(table).encode())
+        else:
+            stem.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def _markup(table: Table) -> Markup:
@@ -63,10 +68,10 @@ def _overview(manifest: Manifest, outcomes: Mapping[int, Outcome], comparison: C
     entries = [("Trials done", f"{len(outcomes) - failed} of {len(manifest.trials)}", progress)]
     if not (ranked := comparison.ranked()):
         return [page.tiles(entries), page.note("No trial has a validation score, so no config is chosen as best.")]
-    best, name = ranked[0], figure_name(comparison.metric)
-    entries.append((f"Best {name}", shown(best.mean(comparison.validation)), "on validation"))
+    best, name, digits = ranked[0], figure_name(comparison.metric), comparison.digits
+    entries.append((f"Best {name}", shown(best.mean(comparison.validation), digits), "on validation"))
     if comparison.split:
-        entries.append((f"Its {name}", shown(best.mean(comparison.headline)), f"on {comparison.split}"))
+        entries.append((f"Its {name}", shown(best.mean(comparison.headline), digits), f"on {comparison.split}"))
     runs = ", ".join(f"{number:03d}" for number in best.numbers)
     return [page.tiles(entries), Markup("<p>Best on validation: <b>{}</b> (trials {}).</p>").format(best.name, runs)]
 
@@ -91,11 +96,13 @@ def _curves(folder: SweepFolder, groups: list[Group], metric: str) -> Figure:
 def _trials(manifest: Manifest, outcomes: Mapping[int, Outcome], comparison: Comparison) -> Markup:
     rows = []
     for number, trial in enumerate(manifest.trials):
-        row = [f"{number:03d}", describe(trial.overrides), "still to end", None, None]
+        row: list[Cell] = [f"{number:03d}", describe(trial.overrides), "still to end", None, None]
         if outcome := outcomes.get(number):
             status = f"failed: {outcome.error}" if outcome.error else outcome.status
-            row[2:] = status, shown(outcome.steps), shown(comparison.validation(outcome))
+            row[2:] = status, outcome.steps, comparison.validation(outcome)
         rows.append(row)
-    trials = Table(["Trial", "Overrides", "Status", "Steps", "Validation"], rows, text_columns=3)
+    trials = Table(
+        ["Trial", "Overrides", "Status", "Steps", "Validation"], rows, text_columns=3, digits=comparison.digits
+    )
     config = page.table(["Key", "Value"], sorted(manifest.config.items()), text_columns=2)
     return page.section("Trials", _markup(trials), page.folded("The base config", config))

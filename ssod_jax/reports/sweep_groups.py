@@ -59,6 +59,7 @@ class Comparison:
     def __init__(self, manifest: Manifest, outcomes: Mapping[int, Outcome]) -> None:
         self.report, self.split = manifest.report, manifest.report.split
         self.metric = self.report.metric or next((one.metric for one in outcomes.values() if one.metric), "")
+        self.digits = 2 if self.metric == "accuracy" else 1  # Accuracies crowd together near 100.
 
         def identity(overrides: Overrides) -> str:
             changes = {key: value for key, value in overrides.items() if value != manifest.config[key]}

@@ -33,7 +33,9 @@ def _setting(value: Any) -> Cell:
     return json.dumps(value) if isinstance(value, list | tuple) else value
 
 
-def summary_table(comparison: Comparison) -> Table:
+def summary_table(comparison: Comparison) -> Table | None:
+    if not comparison.metric:
+        return None
     name, split, report = figure_name(comparison.metric), comparison.split, comparison.report
     # Each column has a heading, a measure, and its key among the quoted figures.
     columns: list[tuple[str, Measure, str]] = [(f"{name}, validation", comparison.validation, "")]

@@ -40,11 +40,11 @@ class Mean:
 Cell: TypeAlias = str | int | float | Mean | None
 
 
-def shown(cell: Cell) -> str:
+def shown(cell: Cell, digits: int) -> str:
     if isinstance(cell, Mean):
-        return shown(cell.value) + ("" if cell.deviation is None else f" ± {shown(cell.deviation)}")
+        return " ± ".join(shown(part, digits) for part in (cell.value, cell.deviation) if part is not None)
     if isinstance(cell, float):
-        return f"{cell:z.1f}".replace("-", "−")
+        return f"{cell:z.{digits}f}".replace("-", "−")
     return MISSING if cell is None else str(cell)
 
 
@@ -55,10 +55,11 @@ class Table:
     caption: str = ""
     text_columns: int = 1
     """The columns after these are set to the right."""
+    digits: int = 1
 
     def texts(self, escape: Callable[[str], str] = str) -> list[list[str]]:
         """The header, and then the rows."""
-        return [[escape(shown(cell)) for cell in row] for row in (self.header, *self.rows)]
+        return [[escape(shown(cell, self.digits)) for cell in row] for row in (self.header, *self.rows)]
 
     def markdown(self) -> str:
         header, *rows = self.texts(_markdown)
