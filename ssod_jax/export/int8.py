@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from jaxtyping import UInt8
 from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
 from ssod_jax.export.rewrites import stem_on_blocks
-from ssod_jax.export.simplify import rewrite
+from ssod_jax.export.simplify import rewrite, with_shapes
 from ssod_jax.runtime.onnx import INPUT
 
 NORMALISING = ("Sqrt", "Div", "Reciprocal")
@@ -60,7 +59,7 @@ def quantise(
     model: onnx.ModelProto, inputs: Iterable[UInt8[np.ndarray, "1 h w c"]], target: Path, heads=False, **extra
 ) -> None:
     """Weights get a scale for each channel, and activations the range that they reach on `inputs`."""
-    model = rewrite(ir.from_proto(model), stem_on_blocks)
+    model = rewrite(with_shapes(model), stem_on_blocks)
     add_pre_process_metadata(model)
     quantization.quantize_static(
         model,

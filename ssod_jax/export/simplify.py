@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 import onnxruntime
-from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass
 
 from ssod_jax.export.rewrites import gathers_to_resizes, normalise_by_rows, pad_inside_pools
 from ssod_jax.runtime.onnx import session_options
@@ -27,6 +27,11 @@ def fold(model: onnx.ModelProto) -> onnx.ModelProto:
     return folded
 
 
+def with_shapes(model: onnx.ModelProto) -> ir.Model:
+    """The rewrites need each value's shape to see whether they fit."""
+    return ShapeInferencePass(strict_mode=False)(ir.from_proto(model)).model
+
+
 def rewrite(model: ir.Model, *changes: Callable[[ir.Graph], None]) -> onnx.ModelProto:
     for change in changes:
         change(model.graph)
@@ -38,6 +43,6 @@ def rewrite(model: ir.Model, *changes: Callable[[ir.Graph], None]) -> onnx.Model
 
 
 def simplify(model: ir.Model) -> onnx.ModelProto:
-    folded = ir.from_proto(fold(rewrite(model, gathers_to_resizes)))
+    folded = with_shapes(fold(rewrite(model, gathers_to_resizes)))
     # Transposes cancel last, and only then do biases and paddings meet the layers that can absorb them.
     return fold(rewrite(folded, pad_inside_pools, normalise_by_rows))
