@@ -29,7 +29,7 @@ from ssod_jax.reports.classes import MOST_CHARTED, class_table, confusion_blocks
 from ssod_jax.reports.pictures import close_up, judged
 
 RANKING_FIGURE = "voc12_map"
-WORST_IMAGES, WORST_DETECTIONS = 8, 12
+WORST_IMAGES, WORST_DETECTIONS = 6, 12
 MISTAKES = {
     Mistake.WRONG_CLASS: ("wrong class", "on an object of another class"),
     Mistake.POOR_BOX: ("poor box", f"right class, IoU {NEAR_IOU} to {MATCH_IOU}"),
@@ -98,10 +98,10 @@ def _worst(split: Split, shown: Matches, counts: Int[np.ndarray, "images mistake
     for place in np.argsort(-totals, kind="stable")[: min(WORST_IMAGES, np.count_nonzero(totals))]:
         example = split.examples[place]
         tally = ", ".join(f"{counts[place, kind]} {MISTAKES[kind][0]}" for kind in Mistake if counts[place, kind])
-        pictures = judged(example, place, shown, split.dataset.classes, width=300)
+        pictures = judged(example, place, shown, split.dataset.classes, width=540)
         cards.append((f"{Path(example.image.name).name}: {tally}", pictures))
     legend = "Green is a hit, red is unfound or false, and blue is ignored. Large images are cropped to their boxes."
-    return page.section("Worst images", legend if cards else "No image has a mistake.", page.gallery(cards, 480))
+    return page.section("Worst images", legend if cards else "No image has a mistake.", page.gallery(cards, 900))
 
 
 def _confident_false(split: Split, every: Matches) -> Markup:

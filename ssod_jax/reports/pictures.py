@@ -89,6 +89,7 @@ def with_maps(example: Example, found: Detections, classes: Sequence[str], width
             true = relabel_mask(example.mask.read(), positions(classes, found.classes))
             pictures["true mask"] = draw_mask(image, shrunk(true))
         pictures["predicted mask"] = draw_mask(image, shrunk(mask))
-    for name, heat in heats.items():
+    for name in sorted(heats, key=lambda name: (len(name), name)):  # 8×8 comes before 16×16.
+        heat = heats[name]
         pictures[name] = draw_heat(image, (shrunk(heat) - heat.min()) / max(np.ptp(heat), 1e-6))
     return pictures
