@@ -27,6 +27,7 @@ def base_config(detector: str) -> ConfigDict:
                 "weight_decay": 0.0,
                 "clip_norm": 0.0,
                 "ema": 0.0,
+                "orthogonal": False,
             },
             "train": {
                 "steps": 0,

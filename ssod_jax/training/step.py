@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 from ssod_jax.detectors.base import Detector
+from ssod_jax.training.orthogonal import orthogonalise_kernels
 from ssod_jax.training.state import State, Table, as_table, as_variables, path_of
 from ssod_jax.types import Batch
 
@@ -22,12 +23,15 @@ class Update:
     clip_norm: float
     ema: float
     accumulate: int
+    orthogonal: bool = False
+    """Applies to the kernels that learn at the full rate, so a pretrained backbone keeps plain Adam."""
 
     @cached_property
     def optimizer(self) -> optax.GradientTransformation:
         """AdamW without its rate. That is an argument of the step, so that one compiled step serves every schedule."""
         return optax.chain(
             optax.scale_by_adam(),
+            orthogonalise_kernels(lambda name: self.orthogonal and self.detector.rate_scale(path_of(name)) == 1),
             optax.add_decayed_weights(self.weight_decay, lambda table: jax.tree.map(lambda a: a.ndim > 1, table)),
         )
 

@@ -38,7 +38,12 @@ class Trainer:
         sampler = self.detector.sampler(examples, augment=True)
         self.batches = Batches(sampler, train.batch_size, config.seed, jax.process_index(), jax.process_count())
         self.update = Update(
-            self.detector, optimizer.weight_decay, optimizer.clip_norm, optimizer.ema, train.accumulate
+            self.detector,
+            optimizer.weight_decay,
+            optimizer.clip_norm,
+            optimizer.ema,
+            train.accumulate,
+            optimizer.orthogonal,
         )
         self.compiled = jit(Update.__call__, self.update, donate_argnums=0, out_shardings=self.layout.everywhere)
 
