@@ -43,6 +43,7 @@ class Shelf:
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdigit())
 
     def save(self, step: int, record: dict[str, Any], **trees: Any) -> None:
+        self.wait()  # Orbax would too, but with a warning.
         if self._manager is None:
             options = ocp.CheckpointManagerOptions(max_to_keep=self.keep, cleanup_tmp_directories=True)
             self._manager = ocp.CheckpointManager(self.folder, options=options)
