@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -53,7 +54,7 @@ class DetectionSheet(Scored):
     @cached_property
     def by_class(self) -> dict[str, dict[str, float]]:
         """By figure and then by class name, for the classes that have objects."""
-        by_label = {
+        by_label: dict[str, Any] = {
             "voc07_map": {label: curve.voc07 for label, curve in self.curves.items()},
             "voc12_map": {label: curve.voc12 for label, curve in self.curves.items()},
             **self.coco.by_label,
