@@ -60,6 +60,8 @@ class Ssod(nn.Module):
             if isinstance(layer, nn.BatchNorm2d):
                 layer.requires_grad_(False)
         widths = [resnet.fc.in_features // share for share in (4, 2, 1)]
+        norm = nn.BatchNorm2d if config["model.normalise"] else nn.Identity
+        self.balance = nn.ModuleList(map(norm, widths))
         self.down = nn.ModuleList()
         for repeats in config["model.down_repeats"]:
             more = (Residual(down, down, 1) for _ in range(repeats - 1))
@@ -70,7 +72,7 @@ class Ssod(nn.Module):
         outputs = (6 * (CLASSES + 1), 6 * 4) if config["model.head"] == "multibox" else (CLASSES, 4)
         self.heads = nn.ModuleList(nn.ModuleList(nn.Conv2d(up, n, 3, padding=1) for n in outputs) for _ in widths)
         self.hidden = nn.ModuleList(
-            nn.Sequential(*(nn.Sequential(conv_norm(up, up, 3), nn.ReLU(True)) for _ in range(config["model.head_depth"])))
+            nn.Sequential(*(nn.Sequential(conv_norm(up, up, 3), nn.ReLU(True)) for _ in range(config["model.head_depth"])), norm(up))
             for _ in widths
         )
         self.narrow = nn.ModuleList(nn.Conv2d(up, thin, 1, bias=False) for _ in widths)
@@ -79,10 +81,13 @@ class Ssod(nn.Module):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         maps = []
-        for stage in (*self.backbone, *self.down):
+        for stage in self.backbone:
             maps.append(x := stage(x))
-        levels = [self.turn(x)]
-        for block, skip in reversed(list(zip(self.up, maps[2:], strict=False))):
+        maps = [norm(skip) for norm, skip in zip(self.balance, maps[2:], strict=True)]
+        for stage in self.down:
+            maps.append(stage(maps[-1]))
+        levels = [self.turn(maps[-1])]
+        for block, skip in reversed(list(zip(self.up, maps, strict=False))):
             up = interpolate(levels[0], skip.shape[2:]).to(skip.dtype)
             levels.insert(0, (up + block(torch.cat([up, skip], 1))).relu())
         hidden = [layers(level) for layers, level in zip(self.hidden, levels, strict=True)]

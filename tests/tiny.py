@@ -14,6 +14,7 @@ TINY = {
     "model.up_width": 24,
     "model.segmentation_width": 8,
     "optimizer.learning_rate": 1e-2,
+    "optimizer.head_rate": 0.3,
     "optimizer.warmup_steps": 4,
     "train.batch_size": 4,
     "train.steps": 10,

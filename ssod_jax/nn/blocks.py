@@ -14,6 +14,11 @@ Layer = tuple[int, int, int]
 """Features, kernel and stride."""
 
 
+def normalise(x: Float[Array, "b h w c"], compute: Compute, train: bool, name: str) -> Float[Array, "b h w c"]:
+    """Adds a BatchNorm to the calling module. Flax's default momentum of 0.99 would lag on short runs."""
+    return nn.BatchNorm(not train, momentum=0.9, dtype=compute.activations, name=name)(x)
+
+
 class ConvNorm(nn.Module):
     features: int
     kernel: int
@@ -23,7 +28,7 @@ class ConvNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "b h w c"], train: bool) -> Float[Array, "b y x f"]:
         x = Conv(self.features, self.kernel, self.stride, compute=self.compute, name="conv")(x)
-        return nn.BatchNorm(not train, momentum=0.9, dtype=self.compute.activations, name="norm")(x)
+        return normalise(x, self.compute, train, "norm")
 
 
 def bottleneck(inner: int, features: int, stride: int = 1) -> tuple[Layer, ...]:

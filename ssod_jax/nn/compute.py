@@ -18,6 +18,7 @@ class Compute:
     """The type that convolutions multiply in."""
     matmul: bool = False
     """Whether a convolution may run as a matrix product, which pays on a CPU."""
+    accelerator: bool = False
 
     @property
     def activations(self) -> Any:
@@ -34,6 +35,6 @@ def for_platform(precision: str = "auto", *, training: bool) -> Compute:
     if precision not in PRECISIONS:
         raise unknown("train.precision", precision, PRECISIONS)
     if jax.default_backend() != "cpu":
-        return Compute(jnp.float32 if precision == "float32" else jnp.bfloat16)
+        return Compute(jnp.float32 if precision == "float32" else jnp.bfloat16, accelerator=True)
     half = precision == "bfloat16" or (precision == "auto" and cpu_features.get("AVX512BF16", False))
     return Compute(jnp.bfloat16 if half and training else jnp.float32, matmul=True)

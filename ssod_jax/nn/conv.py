@@ -12,6 +12,10 @@ from jaxtyping import Array, Float
 from ssod_jax.nn.compute import PORTABLE, Compute
 from ssod_jax.nn.matmul_conv import matmul_conv
 
+TINY_MAP = 14 * 14
+FEW_CHANNELS = 16
+"""With fewer, laying out the windows costs more than the product saves."""
+
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 
 
@@ -19,22 +23,25 @@ he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 def convolve(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c f"], stride: int, padding: int, compute: Compute
 ) -> Float[Array, "b y x f"]:
-    """XLA's CPU convolution is slow on 1×1 kernels and tiny maps, and has no bfloat16. Those go through a matrix
-    product, unless the channels are so few that laying out the windows would cost more than it saves."""
-    size, _, channels, _ = kernel.shape
-    tiny_map = x.shape[1] * x.shape[2] <= 100 if compute.matmul else False
-    if compute.matmul and size == 1 and kernel.shape[-1] == 1 and stride == 1 and padding == 0:
-        return (x * kernel[0, 0, :, 0]).sum(axis=-1, keepdims=True)
-    if compute.matmul and (size == 1 or (channels >= 16 and (tiny_map or compute.dtype == jnp.bfloat16))):
-        return matmul_conv(x.astype(jnp.float32), kernel, stride, padding, compute.dtype)
+    """Chooses between the native convolution and a matrix product.
+
+    XLA's CPU convolution is slow on 1×1 kernels and tiny maps, and has no bfloat16. A GPU's is quick, but XLA spends
+    seconds tuning it for each new shape, so there 1×1 kernels and tiny maps avoid it to compile sooner.
+    """
+    size, _, channels, features = kernel.shape
+    x, pointwise = x.astype(compute.activations), size == 1 and padding == 0
+    precision = "highest" if compute.dtype == jnp.float32 else None  # Or a GPU would round float32 to 10 bits.
+    if compute != PORTABLE:
+        if pointwise and features == 1:
+            return (x[:, ::stride, ::stride] * kernel[0, 0, :, 0].astype(x.dtype)).sum(axis=-1, keepdims=True)
+        if pointwise and compute.accelerator:
+            return jnp.matmul(x[:, ::stride, ::stride], kernel[0, 0].astype(x.dtype), precision=precision)
+        pays = x.shape[1] * x.shape[2] <= TINY_MAP or (compute.matmul and compute.dtype == jnp.bfloat16)
+        if pointwise or (pays and channels >= FEW_CHANNELS):
+            return matmul_conv(x.astype(jnp.float32), kernel, stride, padding, compute.dtype).astype(x.dtype)
+    layout, margins = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
     return lax.conv_general_dilated(
-        x.astype(compute.activations),
-        kernel.astype(compute.activations),
-        window_strides=(stride, stride),
-        padding=[(padding, padding)] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        # Or a GPU would round float32 to 10 bits.
-        precision="highest" if compute.dtype == jnp.float32 else None,
+        x, kernel.astype(x.dtype), (stride, stride), margins, dimension_numbers=layout, precision=precision
     )
 
 

@@ -24,7 +24,8 @@ def _product(a: Float[Array, "... k"], b: Float[Array, "k n"]) -> Float[Array, "
     rows = a.reshape(-1, a.shape[-1])
     if min(*rows.shape, *b.shape) < NARROW:
         rows, b = rows.astype(jnp.float32), b.astype(jnp.float32)
-    return jnp.matmul(rows, b, preferred_element_type=jnp.float32).reshape(*a.shape[:-1], -1)
+    precision = "highest" if rows.dtype == jnp.float32 else None
+    return jnp.matmul(rows, b, precision=precision, preferred_element_type=jnp.float32).reshape(*a.shape[:-1], -1)
 
 
 def _channels_first(x: Map) -> Float[Array, "c positions"]:

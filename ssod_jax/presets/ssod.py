@@ -20,6 +20,7 @@ def ssod_paper() -> ConfigDict:
         "attention": "spatial",
         "segmentation": "joint",
         "segmentation_width": 64,
+        "normalise": False,
         "head": "multibox",
         "head_depth": 0,
     }
@@ -27,7 +28,7 @@ def ssod_paper() -> ConfigDict:
     config.augment = {"crop": "ssd", "zoom": (0.7, 1.4), "aspect": 1.3, "flip": True, "colour": 1.0, "mosaic": 0.0}
     config.predict = {"nms_iou": 0.45, "min_score": 0.01, "max_detections": 100, "metric": "voc12_map"}
     config.data.image_size = 300
-    config.optimizer.update(learning_rate=1e-4, backbone_rate=1.0, schedule="steps", warmup_steps=20)
+    config.optimizer.update(learning_rate=1e-4, backbone_rate=1.0, head_rate=1.0, schedule="steps", warmup_steps=20)
     config.train.update(batch_size=32, epochs=200.0, evaluations=20)
     return config
 
@@ -35,13 +36,13 @@ def ssod_paper() -> ConfigDict:
 def ssod() -> ConfigDict:
     """The most accuracy for an hour of a GPU: ResNet-50, a slim hourglass, and the tuned head and recipe."""
     config = ssod_paper()
-    config.model.update(weights="timm/resnet50.a1_in1k", head="aligned", head_depth=1)
+    config.model.update(weights="timm/resnet50.a1_in1k", normalise=True, head="aligned", head_depth=1)
     config.model.update(down_width=256, down_repeats=(1, 1), up_width=256)
     config.loss.box_weight = 2.5
     config.augment.update(crop="scale", zoom=(0.5, 1.6), mosaic=0.5)
     config.predict.update(nms_iou=0.6, min_score=0.003, metric="coco_ap")
     config.data.image_size = 448
-    config.optimizer.update(learning_rate=1e-3, backbone_rate=0.1, schedule="linear", warmup_steps=300)
+    config.optimizer.update(learning_rate=2e-3, backbone_rate=0.05, head_rate=0.05, schedule="linear", warmup_steps=300)
     config.optimizer.update(weight_decay=0.05, clip_norm=10.0, ema=0.999)
     config.train.update(epochs=60.0, evaluations=10)
     return config
@@ -54,6 +55,6 @@ def ssod_small() -> ConfigDict:
     config.model.update(down_width=128, down_repeats=(1,), up_width=128, segmentation_width=32)
     config.augment.update(zoom=(0.75, 1.33), colour=0.3, mosaic=0.0)
     config.data.image_size = 256
-    config.optimizer.update(learning_rate=1.5e-3, warmup_steps=30)
+    config.optimizer.update(learning_rate=4e-3, backbone_rate=0.025, head_rate=0.035, warmup_steps=30)
     config.train.update(batch_size=8, epochs=12.0, evaluations=4, val_images=300)
     return config

@@ -21,7 +21,7 @@ LAYERS = [
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_the_cpu_path_gives_the_native_values_and_gradients(layer):
+def test_every_path_gives_the_native_values_and_gradients(layer):
     batch, height, width, channels, features, size, stride, padding = layer
     rng = np.random.default_rng(0)
     x = rng.normal(size=(batch, height, width, channels)).astype(np.float32)
@@ -31,10 +31,11 @@ def test_the_cpu_path_gives_the_native_values_and_gradients(layer):
         y, pull_back = jax.vjp(lambda x, kernel: convolve(x, kernel, stride, padding, compute), x, kernel)
         return y, *pull_back(jnp.cos(jnp.arange(y.size, dtype=jnp.float32) ** 1.5).reshape(y.shape))
 
-    computes = PORTABLE, Compute(jnp.float32, matmul=True), Compute(jnp.bfloat16, matmul=True)
-    native, single, half = (jax.jit(results, static_argnums=0)(compute) for compute in computes)
-    for expected, in_float32, in_bfloat16 in zip(native, single, half, strict=True):
+    computes = PORTABLE, Compute(jnp.float32, matmul=True), Compute(jnp.bfloat16, matmul=True), Compute(accelerator=True)
+    native, single, half, accelerated = (jax.jit(results, static_argnums=0)(compute) for compute in computes)
+    for expected, in_float32, in_bfloat16, elsewhere in zip(native, single, half, accelerated, strict=True):
         assert np.abs(in_float32 - expected).max() < 1e-5 * np.abs(expected).max()
+        assert np.abs(elsewhere - expected).max() < 1e-5 * np.abs(expected).max()
         assert np.abs(in_bfloat16 - expected).max() < 2e-2 * np.abs(expected).max()
 
 

@@ -8,6 +8,7 @@ import pytest
 from tiny import tiny_config
 
 from ssod_jax.detectors import build_detector
+from ssod_jax.detectors.ssod.aligned import assign
 from ssod_jax.detectors.ssod.network import Outputs
 
 CLASSES = ("a", "b", "c")
@@ -77,8 +78,6 @@ def test_decoding_undoes_encoding():
 
 
 def test_each_object_takes_its_best_aligned_cells():
-    from ssod_jax.detectors.ssod.aligned import assign
-
     detector, outputs, _ = random_case("ssod_small")
     points, decoded = detector.head.points, jax.device_get(jax.jit(detector.decode)(outputs))
     scores, predicted = decoded["scores"][0], decoded["boxes"][0]
@@ -87,11 +86,11 @@ def test_each_object_takes_its_best_aligned_cells():
     for number, (box, label) in enumerate(zip(BOXES[0, :3], LABELS[0], strict=False)):
         x, y, w, h = centre_form(box)
         inside = [i for i, (px, py) in enumerate(points) if abs(px - x) <= max(w, 8) / 2 and abs(py - y) <= max(h, 8) / 2]
-        for i in sorted(inside, key=lambda i: -(scores[i, label] ** 0.5) * overlap(box, predicted[i]) ** 6)[:10]:
+        for i in sorted(inside, key=lambda i: -scores[i, label] * overlap(box, predicted[i]) ** 3)[:10]:
             claims[i] = max(claims.get(i, (-1, 0)), (overlap(box, predicted[i]), number))
     assert {i: owner[i] for i in np.flatnonzero(target)} == {i: n for i, (iou, n) in claims.items() if iou > 0}
-    for number in range(3):
-        assert target[owner == number].max() == pytest.approx(max(iou for iou, n in claims.values() if n == number))
+    assert target[list(claims)] == pytest.approx([iou for iou, _ in claims.values()], rel=1e-4)
+    assert set(owner[target > 0]) == {0, 1, 2}
 
 
 @pytest.mark.parametrize("preset", ["ssod_paper", "ssod_small"])

@@ -14,7 +14,7 @@ from ssod_jax.ops.boxes import AnyArray, centres, generalised_iou, pairwise_iou,
 from ssod_jax.types import Boxes
 
 CELLS_PER_OBJECT = 10
-SCORE_POWER, IOU_POWER = 0.5, 6
+IOU_POWER = 3
 START_REACH = 2.0
 """An untrained cell's box reaches this many cells each way."""
 
@@ -34,20 +34,17 @@ def assign(
 ) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
     """Each cell's object and its target score, which is zero for background.
 
-    An object takes the cells inside it whose predictions are both the surest and the closest. Its best cell is to
-    score the best IoU that any of them reaches, and the others less.
+    An object takes the cells inside it whose predictions are both the surest and the closest. Each of them is to
+    score the IoU of its own box.
     """
     overlap = pairwise_iou(boxes, predicted)
     # Stretched to a cell's size, even the smallest object holds a cell's centre.
     eligible = covers(boxes, points, FINEST_STRIDE) & (labels >= 0)[:, None]
-    alignment = jnp.where(eligible, scores.T[labels] ** SCORE_POWER * overlap**IOU_POWER + 1e-30, 0)
+    alignment = jnp.where(eligible, scores.T[labels] * overlap**IOU_POWER, 0)
     top, _ = jax.lax.top_k(alignment, min(CELLS_PER_OBJECT, len(points)))
     wanted = eligible & (alignment >= top.min(axis=1, keepdims=True))
-    owner = jnp.where(wanted, overlap, -1).argmax(axis=0)
-    taken = wanted & (owner == jnp.arange(len(boxes))[:, None])
-    alignment = jnp.where(taken, alignment, 0)
-    best_overlap = jnp.where(taken, overlap, 0).max(axis=1, keepdims=True)
-    return owner, (alignment / alignment.max(axis=1, keepdims=True).clip(1e-30) * best_overlap).max(axis=0)
+    claim = jnp.where(wanted, overlap, 0)
+    return claim.argmax(axis=0), claim.max(axis=0)
 
 
 @dataclass(frozen=True)

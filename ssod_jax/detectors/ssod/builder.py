@@ -48,8 +48,8 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
             frozen_stages=model.frozen_stages if pretrained or config.init_from else 0,
             frozen_norm=model.frozen_norm and pretrained,
         ),
-        Hourglass(model.down_width, tuple(model.down_repeats), model.up_width, attention, compute),
-        Prediction(head.boxes_per_cell, head.class_prior(len(classes)), head.shared, model.head_depth, compute),
+        Hourglass(model.down_width, tuple(model.down_repeats), model.up_width, attention, model.normalise, compute),
+        Prediction(head.boxes_per_cell, head.class_prior(len(classes)), head.shared, model.normalise, model.head_depth, compute),
         Segmentation(len(classes), model.segmentation_width, attention, compute) if segmentation else None,
     )
     description = Description(
@@ -67,6 +67,7 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
         Augmentation(**config.augment.to_dict()),
         weights=model.weights if pretrained else None,
         backbone_rate=config.optimizer.backbone_rate if pretrained else 1.0,
+        head_rate=config.optimizer.head_rate,
         box_weight=config.loss.box_weight,
         segmentation_weight=config.loss.segmentation_weight,
     )

@@ -26,6 +26,7 @@ class Ssod:
     augmentation: Augmentation
     weights: str | None
     backbone_rate: float
+    head_rate: float
     box_weight: float
     segmentation_weight: float
 
@@ -58,9 +59,10 @@ class Ssod:
         return {collection: {"backbone": arrays} for collection, arrays in load_resnet(self.weights).items()}
 
     def rate_scale(self, path: Path) -> float:
-        if path[0] != "backbone":
-            return 1.0
-        return 0.0 if self.module.backbone.is_frozen(path[1:]) else self.backbone_rate
+        if path[0] == "backbone":
+            return 0.0 if self.module.backbone.is_frozen(path[1:]) else self.backbone_rate
+        # These sum a thousand or more inputs with no BatchNorm after them, so a step moves their outputs far.
+        return self.head_rate if path[0] == "prediction" and path[2] == "kernel" else 1.0
 
     def is_class_output(self, path: Path) -> bool:
         return path[1].startswith("classes")

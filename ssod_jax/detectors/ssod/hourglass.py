@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ssod_jax.nn.blocks import Attention, ConvNorm, Residual, bottleneck, stack, upsample
+from ssod_jax.nn.blocks import Attention, ConvNorm, Residual, bottleneck, normalise, stack, upsample
 from ssod_jax.nn.compute import Compute
 
 Level = Float[Array, "b _ _ _"]
@@ -35,12 +35,19 @@ class Hourglass(nn.Module):
     """One entry for each level below the backbone's last."""
     up_width: int
     attention: bool
+    balance: bool
+    """Whether to normalise the backbone's maps. As they come, the finer ones are faint beside what they are stacked
+    with, and it takes many steps to learn to hear them."""
     compute: Compute
 
     @nn.compact
     def __call__(self, backbone: list[Level], train: bool) -> tuple[list[Level], list[Float[Array, "b _ _"]]]:
         """The levels and their attention maps, finest first."""
-        skips, x = list(backbone), backbone[-1]
+        skips = [
+            normalise(skip, self.compute, train, f"balance{number}") if self.balance else skip
+            for number, skip in enumerate(backbone)
+        ]
+        x = skips[-1]
         for number, repeats in enumerate(self.down_repeats, 1):
             for repeat in range(repeats):
                 layers = bottleneck(self.down_width, self.down_width, stride=1 if repeat else 2)

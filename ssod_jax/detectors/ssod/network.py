@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, UInt8
 
 from ssod_jax.detectors.ssod.hourglass import Hourglass, Level
 from ssod_jax.detectors.ssod.segmentation import Segmentation
-from ssod_jax.nn.blocks import ConvNorm
+from ssod_jax.nn.blocks import ConvNorm, normalise
 from ssod_jax.nn.compute import Compute
 from ssod_jax.nn.conv import Conv
 from ssod_jax.nn.resnet import ResNet
@@ -29,6 +29,8 @@ class Prediction(nn.Module):
     """The logits that an untrained network gives: one for each class output."""
     shared: bool
     """Whether all levels use the same two layers."""
+    centre: bool
+    """Whether to normalise each level first. Features that are all positive make every update move all cells alike."""
     depth: int
     """Hidden 3×3 layers before them, on each level."""
     compute: Compute
@@ -46,6 +48,7 @@ class Prediction(nn.Module):
                 classes, boxes = layer(f"classes{number}", self.class_prior), layer(f"boxes{number}", (0.0,) * 4)
             for hidden in range(self.depth):
                 x = nn.relu(ConvNorm(x.shape[-1], 3, 1, self.compute, name=f"hidden{number}_{hidden}")(x, train))
+            x = normalise(x, self.compute, train, f"centre{number}") if self.centre else x
             logits.append(classes(x).reshape(x.shape[0], -1, len(self.class_prior)))
             offsets.append(boxes(x).reshape(x.shape[0], -1, 4))
         return jnp.concatenate(logits, axis=1).astype(jnp.float32), jnp.concatenate(offsets, axis=1).astype(jnp.float32)
