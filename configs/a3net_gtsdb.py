@@ -15,7 +15,7 @@ GROUPS = {
 def get_config() -> ConfigDict:
     config = preset("a3net")
     config.data.classes = tuple(f"{group}={'+'.join(map(str, signs))}" for group, signs in GROUPS.items())
-    config.data.holdout = 0.15
+    config.data.holdout = 0.2
     config.augment.flip = True  # A mirrored sign stays in its group.
-    config.train.epochs = 240.0
+    config.train.update(epochs=200.0, evaluations=2)
     return config

@@ -8,5 +8,6 @@ from ssod_jax.presets import preset
 def get_config() -> ConfigDict:
     config = preset("a3net")
     config.data.holdout = 0.05
+    config.optimizer.orthogonal = False  # With kernels this wide it would double the time of a step.
     config.train.update(epochs=15.0, evaluations=2)
     return config

@@ -9,5 +9,6 @@ def get_config() -> ConfigDict:
     config = preset("a3net")
     config.data.holdout = 0.034  # About 2,000 images, as in the paper.
     config.augment.update(light=0.0, blur=0.0)
+    config.optimizer.orthogonal = False  # With kernels this wide it would double the time of a step.
     config.train.update(epochs=10.0, evaluations=2)
     return config

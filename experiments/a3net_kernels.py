@@ -42,6 +42,7 @@ REPORT = Report(split="test", names=VARIANTS)
 def get_config() -> ConfigDict:
     config = preset("a3net")
     config.data.holdout = 0.05
+    config.optimizer.orthogonal = False  # With kernels this wide it would double the time of a step.
     config.train.update(epochs=3.0, evaluations=1)
     return config
 

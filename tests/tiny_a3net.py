@@ -19,6 +19,7 @@ TINY_A3NET = {
     "augment.blur": 0.0,
     "augment.backdrop": 0.0,
     "optimizer.learning_rate": 4e-3,
+    "optimizer.orthogonal": False,
     "optimizer.warmup_steps": 10,
     "train.batch_size": 4,
     "train.steps": 400,

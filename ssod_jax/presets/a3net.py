@@ -30,7 +30,7 @@ def a3net_paper() -> ConfigDict:
         "blur": 0.0,
         "backdrop": 0.0,
     }
-    config.loss = {"box_weight": 1.0}
+    config.loss = {"box_weight": 1.0, "background_weight": 1.0}
     config.predict = {"vote_iou": 0.6, "votes": 3, "min_score": 0.5, "max_detections": 200, "false_share": 0.03}
     config.data.update(image_size=32, object_sizes=(30.0, 85.0))
     config.optimizer.update(learning_rate=1e-5, schedule="constant", warmup_steps=0)
@@ -43,11 +43,11 @@ def a3net() -> ConfigDict:
     config = a3net_paper()
     config.model.update(normalise=True, output_gain=0.1)
     config.recognition.update(per_sample=8, zoom=1.15)
-    config.patches.update(per_sample=4, block=2, background=0.0, hard_negatives=3, scene=20)
+    config.patches.update(per_sample=3, block=2, background=0.0, hard_negatives=2, scene=26)
     config.augment.update(zoom=1.4, aspect=1.2, rotation=10.0, light=1.0, blur=1.0, backdrop=0.5)
-    config.loss.box_weight = 4.0
+    config.loss.update(box_weight=4.0, background_weight=2.0)
     config.predict.min_score = 0.2
     config.optimizer.update(learning_rate=2e-3, schedule="linear", warmup_steps=100)
-    config.optimizer.update(weight_decay=0.05, clip_norm=2.0, ema=0.998)
+    config.optimizer.update(weight_decay=0.1, clip_norm=2.0, ema=0.998, orthogonal=True)
     config.train.update(batch_size=8, epochs=15.0, evaluations=4, patience=0, log_every=50)
     return config

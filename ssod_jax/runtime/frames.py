@@ -43,7 +43,7 @@ def _cut(pixels: UInt8[np.ndarray, "h w c"], top: int, left: int, height: int, w
 def candidates(
     forward: Callable[[np.ndarray], Mapping[str, Any]], pixels: UInt8[np.ndarray, "h w c"], slide: Slide
 ) -> dict[str, np.ndarray]:
-    """One candidate a cell, row by row: "boxes" (n, 4) in the frame's pixels, not clipped, and "scores" (n, classes)."""
+    """One candidate a cell, row by row: unclipped "boxes" (n, 4) in the frame's pixels, and "scores" (n, classes)."""
     rows, columns = (math.ceil(side / slide.stride) for side in pixels.shape[:2])
     tall, wide = _tile_cells(rows, columns, slide)
     margin = (slide.window - slide.stride) // 2

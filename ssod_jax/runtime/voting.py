@@ -15,11 +15,13 @@ def vote(
 
     The best unused box gathers the unused boxes of its class that overlap it by more than `rule.iou`. The group's box
     is their mean, weighted by score. Its score is the mean of the best `rule.votes`, so one sure window is not enough.
+    Boxes that overlap the leader by half as much are poorer views of the same object, and form no second group.
     """
     # In order of their left edges, the boxes that can overlap any one box form a short run.
     order = np.argsort(boxes[:, 0], kind="stable")
     boxes, scores, labels = boxes[order], scores[order], labels[order]
-    reach = sizes(boxes)[:, 0] * (1 - rule.iou) / max(rule.iou, 1e-3)
+    echo = max(rule.iou / 2, 1e-3)
+    reach = sizes(boxes)[:, 0] * (1 - echo) / echo
     starts = np.searchsorted(boxes[:, 0], boxes[:, 0] - reach)
     stops = np.searchsorted(boxes[:, 0], boxes[:, 2])
 
@@ -31,9 +33,9 @@ def vote(
         rivals = run.start + np.flatnonzero(unused[run] & (labels[run] == labels[leader]))
         if len(rivals) < rule.votes:
             continue
-        group = rivals[iou(boxes[rivals], boxes[leader]) > rule.iou]
-        if len(group) >= rule.votes:
-            unused[group] = False
+        overlaps = iou(boxes[rivals], boxes[leader])
+        if len(group := rivals[overlaps > rule.iou]) >= rule.votes:
+            unused[rivals[overlaps > echo]] = False
             groups.append(group)
 
     merged = np.float32([np.average(boxes[group], axis=0, weights=scores[group] + 1e-9) for group in groups])

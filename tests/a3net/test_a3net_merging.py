@@ -33,14 +33,19 @@ def test_one_sure_window_ranks_below_three_fairly_sure_ones():
     assert scores == pytest.approx([0.7, 0.5])
 
 
+def test_an_object_is_found_once_and_its_neighbour_too():
+    boxes, _, _ = voted([0, 0, 0, 15, 15, 15, 40, 40, 40], [0.9] * 3 + [0.8] * 3 + [0.7] * 3)
+    assert boxes[:, 0] == pytest.approx([0, 40])
+
+
 def test_the_sorted_search_misses_no_neighbour():
     rng = np.random.default_rng(0)
     corners = rng.uniform(0, 60, (400, 2))
     boxes, scores = np.hstack([corners, corners + rng.uniform(20, 60, (400, 2))]), rng.random(400)
-    overlaps, unused, expected = pairwise_iou(boxes, boxes) > 0.6, np.ones(400, bool), []
+    overlaps, unused, expected = pairwise_iou(boxes, boxes), np.ones(400, bool), []
     for leader in np.argsort(-scores):
-        if unused[leader] and (group := overlaps[leader] & unused).sum() >= 3:
-            unused &= ~group
+        if unused[leader] and (group := (overlaps[leader] > 0.6) & unused).sum() >= 3:
+            unused &= overlaps[leader] <= 0.3
             expected.append(np.sort(scores[group])[-3:].mean())
     assert vote(boxes, scores, np.zeros(400, int), RULE)[1] == pytest.approx(sorted(expected, reverse=True))
 

@@ -41,8 +41,14 @@ def samples(sampler, count):
     return [sampler.sample(0, np.random.default_rng(seed)) for seed in range(count)]
 
 
+def decoded(terms):
+    return WINDOWS.boxes(terms, np.stack(np.indices(terms.shape[1:3])[::-1], axis=-1))
+
+
 def targets(side, wanted=True):
-    return WINDOWS.targets(12, np.array([[139.0, 124]]), np.array([[side, side - 4.0]]), np.array([1]), np.array([wanted]))
+    return WINDOWS.targets(
+        12, np.array([[139.0, 124]]), np.array([[side, side - 4.0]]), np.array([1]), np.array([wanted])
+    )
 
 
 def test_four_windows_answer_for_an_object_and_decode_to_its_box():
@@ -50,11 +56,12 @@ def test_four_windows_answer_for_an_object_and_decode_to_its_box():
     assert np.argwhere(labels == 1).tolist() == [[4, 5], [4, 6], [5, 5], [5, 6]]
     assert labels[3, 5] == IGNORED
     assert labels[2, 5] == BACKGROUND
-    np.testing.assert_allclose(WINDOWS.boxes(terms[None])[0][labels == 1], [[114, 101, 164, 147]] * 4, atol=1e-4)
+    np.testing.assert_allclose(decoded(terms[None])[0][labels == 1], [[114, 101, 164, 147]] * 4, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("side", "wanted", "answer"), [(10, True, BACKGROUND), (20, True, IGNORED), (120, True, IGNORED), (50, False, IGNORED)]
+    ("side", "wanted", "answer"),
+    [(10, True, BACKGROUND), (20, True, IGNORED), (120, True, IGNORED), (50, False, IGNORED)],
 )
 def test_objects_out_of_range_or_difficult_are_not_targets(side, wanted, answer):
     labels, _ = targets(side, wanted)
@@ -68,7 +75,7 @@ def test_boxes_stay_on_their_objects(box):
     for sample in samples(finder.sampler([frame(box)], augment=True), 5):
         assert (sample["labels"] == 1).all()
         assert abs(sample["terms"]).max() < 0.7
-        for image, boxes in zip(sample["image"], WINDOWS.boxes(sample["terms"]), strict=True):
+        for image, boxes in zip(sample["image"], decoded(sample["terms"]), strict=True):
             rows, columns = np.nonzero(image[..., 0] > 127)
             drawn = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
             np.testing.assert_allclose(boxes.reshape(4, 4), [drawn] * 4, atol=1)
@@ -94,7 +101,7 @@ def test_a_sample_is_the_same_with_a_warm_cache_a_cold_one_or_none():
 
 
 def test_mining_adds_the_background_that_the_network_likes_most():
-    finder = detector(**{"patches.hard_negatives": 1})
+    finder = detector(**{"patches.hard_negatives": 1, "patches.scene": 20})
     batch = jax.tree.map(lambda *rows: np.stack(rows), *samples(finder.sampler([frame()], augment=True), 2))
     batch["scene_image"] = np.random.default_rng(0).integers(0, 256, batch["scene_image"].shape, np.uint8)
     batch["scene_labels"][0, 10:12, 10:12] = IGNORED

@@ -75,7 +75,9 @@ def _finder(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> F
     _check(config, "patches.scene", recipe.block, math.inf)
     _check(config, "patches.hard_negatives", 0, (recipe.scene - recipe.block + 1) ** 2)
     if not recipe.hard_negatives and not recipe.background:
-        raise UserError("patches.hard_negatives and patches.background are both 0, so training would see no background.")
+        raise UserError(
+            "patches.hard_negatives and patches.background are both 0, so training would see no background."
+        )
     description = Description(
         classes=classes,
         input=Slide(model.patch, total_stride(layers)),
@@ -94,5 +96,5 @@ def _finder(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> F
         Distortion(**config.augment.to_dict()),
         Windows(model.patch, total_stride(layers), sizes),
         recipe,
-        config.loss.box_weight,
+        **config.loss.to_dict(),
     )

@@ -25,11 +25,11 @@ def warp(pixels: Grey, linear: Linear, source: Point, target: Point, side: int) 
 
 def on_backdrop(patch: Grey, backdrop: Grey, centre: Point, size: Point, rng: np.random.Generator) -> Grey:
     """Fades all but the object into other surroundings, which would otherwise be learnt by heart."""
-    feather, opacity = rng.uniform(3, 14), rng.uniform(0.8, 1)
+    feather, opacity, gain = rng.uniform(2, 12), rng.uniform(0.85, 1), 2 ** rng.uniform(-1, 1.3)
     outside = abs(np.arange(len(patch)) + 0.5 - centre[:, None]) - size[:, None] / 2
     across, down = (1 - outside / feather).clip(0, 1).astype(np.float32)
     mask = np.outer(down * np.float32(opacity), across)
-    backdrop = cv2.convertScaleAbs(backdrop, alpha=(cv2.mean(patch)[0] + 1) / (cv2.mean(backdrop)[0] + 1))
+    backdrop = cv2.convertScaleAbs(backdrop, alpha=gain * (cv2.mean(patch)[0] + 1) / (cv2.mean(backdrop)[0] + 1))
     return cv2.blendLinear(patch, backdrop, mask, 1 - mask)
 
 

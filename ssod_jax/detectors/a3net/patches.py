@@ -49,7 +49,7 @@ def usable(example: Example, windows: Windows, zoom: float) -> Bool[np.ndarray, 
 
 
 class PatchSampler:
-    """An epoch takes its background once from each frame. Objects are drawn from all frames, rare classes more often."""
+    """An epoch takes one scene from each frame. Objects are drawn from all frames, rare classes more often."""
 
     def __init__(self, examples: Sequence[Example], windows: Windows, recipe: Recipe, distortion: Distortion) -> None:
         self.examples, self.windows, self.recipe, self.distortion = examples, windows, recipe, distortion
@@ -136,10 +136,10 @@ class PatchSampler:
         return Patch(pixels, *self._targets(example, shown, linear, source, target, block))
 
     def _side_range(self, side: float) -> tuple[float, float]:
-        """The sizes at which an object is shown. Shrinking costs no sharpness, so it goes twice as far."""
+        """The sizes at which an object is shown. Shrinking costs no sharpness, so it goes further than enlarging."""
         (least, most), zoom = self.windows.trained_sizes, self.distortion.zoom
         most = min(most, side * zoom)
-        return max(least, most / zoom**3), most
+        return max(least, most / zoom**2.5), most
 
     def _targets(
         self, example: Example, rows: slice, linear: Linear, source: Point, target: Point, count: int

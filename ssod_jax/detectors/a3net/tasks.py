@@ -14,7 +14,7 @@ from ssod_jax.detectors.a3net.layers import total_window
 from ssod_jax.detectors.a3net.mining import cut_squares, worst_blocks
 from ssod_jax.detectors.a3net.network import Pyramid
 from ssod_jax.detectors.a3net.patches import PatchSampler, Recipe
-from ssod_jax.detectors.a3net.windows import IGNORED, Windows
+from ssod_jax.detectors.a3net.windows import BACKGROUND, Windows
 from ssod_jax.detectors.base import Path, Variables
 from ssod_jax.ops.boxes import sizes
 from ssod_jax.runtime.description import Description
@@ -85,6 +85,7 @@ class Finder(A3Net):
     windows: Windows
     recipe: Recipe
     box_weight: float
+    background_weight: float
 
     def sampler(self, examples: Sequence[Example], *, augment: bool) -> PatchSampler:
         if not augment:
@@ -111,7 +112,8 @@ class Finder(A3Net):
 
     def _errors(self, outputs: Float[Array, "... outputs"], labels: Int[Array, "..."]) -> Float[Array, "..."]:
         presence = squared_error(outputs[..., BOX_TERMS], labels >= 0)
-        return (labels != IGNORED) * (presence + class_error(outputs[..., BOX_TERMS + 1 :], labels))
+        weights = (labels >= 0) + self.background_weight * (labels == BACKGROUND)
+        return weights * (presence + class_error(outputs[..., BOX_TERMS + 1 :], labels))
 
     def loss(self, outputs: Float[Array, "b n y x outputs"], batch: Batch) -> dict[str, Float[Array, ""]]:
         box_errors = (batch["labels"] >= 0) * jnp.square(outputs[..., :BOX_TERMS] - batch["terms"]).sum(axis=-1)
@@ -124,7 +126,9 @@ class Finder(A3Net):
         """A score is the geometric mean of P and a classifier, each taken from -1..1 to 0..1."""
         shares, rows = (outputs[..., BOX_TERMS:] + 1) / 2, outputs.shape[0]
         scores = jnp.sqrt(jnp.maximum(shares[..., :1] * shares[..., 1:], 0))
-        boxes = self.windows.boxes(outputs[..., :BOX_TERMS])
+        # Unlike `arange`, an iota can be exported with its length left open.
+        cells = [jax.lax.broadcasted_iota(np.float32, (*outputs.shape[:3], 1), axis) for axis in (2, 1)]
+        boxes = self.windows.boxes(outputs[..., :BOX_TERMS], jnp.concatenate(cells, axis=-1))
         return {"boxes": boxes.reshape(rows, -1, 4), "scores": scores.reshape(rows, -1, scores.shape[-1])}
 
     def matchable(self, example: Example) -> Bool[np.ndarray, " n"]:

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from ssod_jax.ops.boxes import AnyArray, from_centres
 
 BACKGROUND, IGNORED = -1, -2
-SIZE_MARGINS = (0.8, 1.15)
+SIZE_MARGINS = (0.9, 1.1)
 """Training reaches past the range of sizes by these factors, so that its ends are not borderline cases."""
 SIZE_DOUBT = (0.6, 2.0)
 """Only beyond these factors is an object so far out of range that it counts as background."""
@@ -64,10 +64,8 @@ class Windows:
         terms[hit, 2:] = sizes[owners] / self.object_sizes[1] - 0.5
         return answers, terms
 
-    def boxes(self, terms: Float[AnyArray, "b y x 4"]) -> Float[AnyArray, "b y x 4"]:
-        """The inverse of `targets`, in the input's pixels."""
+    def boxes(self, terms: Float[AnyArray, "b y x 4"], cells: Float[AnyArray, "b y x 2"]) -> Float[AnyArray, "b y x 4"]:
+        """The inverse of `targets`, in the input's pixels. `cells` holds each window's column and row."""
         xp = terms.__array_namespace__()
-        rows, columns = (xp.arange(count, dtype=xp.int32).astype(xp.float32) for count in terms.shape[1:3])
-        cells = columns[None, :, None] * np.float32([1, 0]) + rows[:, None, None] * np.float32([0, 1])
         centres = self.window / 2 + self.stride * (cells + 2 * terms[..., :2])
         return from_centres(centres, xp.maximum((terms[..., 2:] + 0.5) * self.object_sizes[1], 1.0))
