@@ -88,5 +88,4 @@ def test_a_job_described_in_part_is_refused(monkeypatch, rank):
 
 
 if __name__ == "__main__":
-    devices.COMPILER_OPTIONS["cpu"]["xla_backend_optimization_level"] = 0  # Four steps do not repay any more.
     print(json.dumps(observe(*sys.argv[1:])))
