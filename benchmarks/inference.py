@@ -2,8 +2,8 @@
 
     python benchmarks/inference.py VIDEO WORKDIR --small RUN --paper RUN --a3net RUN --peers PYTHON
 
-Give any of the runs. PYTHON is an interpreter with the packages that inference_peers.py names. Files and scores are kept
-in WORKDIR until their run changes, so a second call only times.
+Give any of the runs. PYTHON is an interpreter with the packages that inference_peers.py names. Files and scores are
+kept in WORKDIR until their run changes, so a second call only times.
 """
 
 import argparse
@@ -45,9 +45,11 @@ def export_and_score(run: Path, folder: Path, split: str | None) -> dict[str, Pa
     """Returns the model in each of its forms."""
     folder.mkdir(parents=True, exist_ok=True)
     forms = {"JAX": run, "float32": folder / "float32.onnx", "int8": folder / "int8.onnx"}
+    flags = {"float32": [], "int8": ["--int8"], "int8+last": ["--int8", "--last-layers"]}
+    forms |= {"int8+last": folder / "int8-last.onnx"} if folder.name != "a3net" else {}
     for form, model in forms.items():
         if model != run and is_stale(model, run / "summary.json"):
-            output(*SSOD, "export", run, f"--out={model}", *["--int8"] * (form == "int8"))
+            output(*SSOD, "export", run, f"--out={model}", *flags[form])
         saved = folder / f"{form}-{split or 'default'}.json"
         if is_stale(saved, run / "summary.json"):
             from ssod_jax.runs.run import Run
@@ -58,7 +60,7 @@ def export_and_score(run: Path, folder: Path, split: str | None) -> dict[str, Pa
             saved.write_text(output(*SSOD, "evaluate", model, *data, out, "--no-masks", "--json"))
         scores = json.loads(saved.read_text())
         listed = (f"{key} {100 * scores[key]:.2f}" for key in ("voc07_map", "voc12_map", "coco_ap50", "coco_ap"))
-        print(f"{folder.name:<6} {form:<8}", *listed, sep="  ", flush=True)
+        print(f"{folder.name:<6} {form:<10}", *listed, sep="  ", flush=True)
     return forms
 
 
@@ -75,7 +77,9 @@ def time_ours(name: str, forms: dict[str, Path], video: Path, *options: str) -> 
     for form, model in forms.items():
         speed = figures(*SSOD, "benchmark", model, video, "--json", *options)
         stages = ", ".join(f"{stage} {value:.1f}" for stage, value in speed["stage_ms"].items())
-        print(f"{name:<6} {form:<8}{speed['fps']:7.1f} fps streamed{speed['serial_fps']:7.1f} one by one  ms: {stages}")
+        print(
+            f"{name:<6} {form:<10}{speed['fps']:7.1f} fps streamed{speed['serial_fps']:7.1f} one by one  ms: {stages}"
+        )
         streamed[form] = speed["fps"]
     return streamed
 
@@ -123,14 +127,14 @@ def main() -> None:
 
         ours = time_ours("small", models["small"], args.video, seconds)
         if args.peers:
-            size = ssod_jax.load(models["small"]["int8"]).description.input.size
-            print_ratios(ours, "YOLO26n", time_peer(args, "YOLO26n", size), ["int8"])
+            size = ssod_jax.load(models["small"]["int8", "int8+last"]).description.input.size
+            print_ratios(ours, "YOLO26n", time_peer(args, "YOLO26n", size), ["int8", "int8+last"])
             time_peer(args, "SSDlite320", 320)
         time_starts(models["small"]["int8"], args.video, args.workdir / "frame.jpg")
     if args.paper:
         ours = time_ours("paper", models["paper"], args.video, seconds)
         if args.peers:
-            print_ratios(ours, "SSD300", time_peer(args, "SSD300", 300), ["JAX", "int8"])
+            print_ratios(ours, "SSD300", time_peer(args, "SSD300", 300), ["JAX", "int8", "int8+last"])
     if args.a3net:
         time_ours("a3net", models["a3net"], full_hd(args.video, args.workdir / "1080p.mp4"), seconds, "--threads=1")
 

@@ -69,7 +69,13 @@ def _inputs(examples: Sequence[Example], description: Description) -> Iterator[n
 
 
 def export(
-    run: Run, target: Path, *, int8: bool = False, checkpoint: str | int = "best", data: str | None = None
+    run: Run,
+    target: Path,
+    *,
+    int8: bool = False,
+    last_layers: bool = False,
+    checkpoint: str | int = "best",
+    data: str | None = None,
 ) -> Exported:
     """Writes `target` only once it has passed its check. `data` is where the run's dataset is now."""
     train, val = _splits(run, data)
@@ -92,7 +98,7 @@ def export(
 
         calibration = _spread(train, CALIBRATION_IMAGES)
         log.info("Calibrating on %d training images.", len(calibration))
-        quantise(model, _inputs(calibration, description), small)
+        quantise(model, _inputs(calibration, description), small, last_layers)
         difference = check_agreement(expected, all_candidates(open_exported(small), images), int8=True)
         scored, scores = _spread(val or (), SCORED_IMAGES), []
         if scored:

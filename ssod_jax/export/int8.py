@@ -9,7 +9,7 @@ from jaxtyping import UInt8
 from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
-from ssod_jax.export.rewrites import stem_on_blocks
+from ssod_jax.export.rewrites import stem_on_blocks, unshare_kernels
 from ssod_jax.export.simplify import rewrite, with_shapes
 from ssod_jax.runtime.onnx import INPUT
 
@@ -46,7 +46,7 @@ def _downstream(graph: onnx.GraphProto, starts: Iterable[onnx.NodeProto]) -> set
 def body(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes that 8 bits suit: from the first convolution after any normalisation up to the last convolutions.
 
-    Those last stay in float32, with the decoding, since rounding there would go straight into scores and boxes.
+    Rounding in those last, or in the decoding, would go straight into scores and boxes.
     """
     convolutions = [node for node in graph.node if node.op_type == "Conv"]
     hidden = _upstream(graph, convolutions)
@@ -56,10 +56,14 @@ def body(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 
 def quantise(
-    model: onnx.ModelProto, inputs: Iterable[UInt8[np.ndarray, "1 h w c"]], target: Path, heads=False, **extra
+    model: onnx.ModelProto, inputs: Iterable[UInt8[np.ndarray, "1 h w c"]], target: Path, last_layers: bool = False
 ) -> None:
     """Weights get a scale for each channel, and activations the range that they reach on `inputs`."""
-    model = rewrite(with_shapes(model), stem_on_blocks)
+    model = rewrite(with_shapes(model), stem_on_blocks, *[unshare_kernels] * last_layers)
+    nodes = body(model.graph)
+    if last_layers:
+        made = {node.output[0] for node in nodes}
+        nodes += [node for node in model.graph.node if node.op_type == "Conv" and node.input[0] in made]
     add_pre_process_metadata(model)
     quantization.quantize_static(
         model,
@@ -67,7 +71,5 @@ def quantise(
         _Feeds(inputs),
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
-        nodes_to_quantize=[node.name for node in body(model.graph)]
-        + [n.name for n in model.graph.node if heads and n.op_type == "Conv"],
-        extra_options=extra,
+        nodes_to_quantize=list({node.name for node in nodes}),
     )

@@ -99,3 +99,11 @@ def stem_on_blocks(graph: ir.Graph) -> None:
     stem = ir.node("Conv", [*moved.outputs, _constant(graph, kernel), *convolution.inputs[2:]], margins)
     graph.insert_after(convolution, [pairs, squares, flat, moved, stem])
     convolution.outputs[0].replace_all_uses_with(stem.outputs[0])
+
+
+def unshare_kernels(graph: ir.Graph) -> None:
+    """Gives each convolution its own copy, since ONNX Runtime cannot load an int8 kernel that several use."""
+    for node in [node for node in graph if node.op_type == "Conv"]:
+        for place, value in enumerate(node.inputs):
+            if value is not None and len(value.uses()) > 1 and (array := _array(value)) is not None:
+                node.replace_input_with(place, _constant(graph, array))

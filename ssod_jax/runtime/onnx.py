@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from jaxtyping import UInt8
+from numpy._core._multiarray_umath import __cpu_features__ as cpu_features
 
 from ssod_jax.errors import UserError
 from ssod_jax.runtime.description import Description
@@ -60,8 +61,8 @@ class Session:
         options = session_options(self.threads)
         # Idle threads would otherwise spin on the cores that decode the next frame.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Without VNNI, the quickest 8-bit products can overflow. This takes exact ones there, and only there.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if not cpu_features.get("AVX512VNNI"):  # Older x86 processors overflow in their quickest 8-bit products.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             return import_onnxruntime().InferenceSession(self.path, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors share no narrower base.

@@ -75,8 +75,9 @@ def test_the_stem_on_blocks_changes_no_result(exported, tmp_path):
     np.testing.assert_allclose(after["boxes"], before["boxes"], rtol=1e-3, atol=0.01)
 
 
-def test_int8_reports_its_cost(trained_run, traced_once, tmp_path, capsys):
-    assert main(["export", str(trained_run.path), f"--out={tmp_path / 'int8.onnx'}", "--int8", "--json"]) == 0
+@pytest.mark.parametrize("flags", [["--int8"], ["--int8", "--last-layers"]])
+def test_int8_reports_its_cost(trained_run, traced_once, tmp_path, capsys, flags):
+    assert main(["export", str(trained_run.path), f"--out={tmp_path / 'int8.onnx'}", *flags, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["float_scores"]["voc12_map"] > 0.1
     assert report["int8_scores"]["voc12_map"] == pytest.approx(report["float_scores"]["voc12_map"], abs=0.15)
