@@ -18,6 +18,8 @@ class Difference(NamedTuple):
     """Of an edge, as a share of the box's longer side."""
 
 
+LEAST_SIDE = 16
+"""In pixels. Against a box of a pixel or two, any rounding would look large."""
 FLOAT_LIMIT = Difference(score=1e-3, box=2e-3)
 """For the worst candidate."""
 INT8_LIMIT = Difference(score=0.2, box=0.25)
@@ -32,7 +34,7 @@ def all_candidates(predictor: Predictor, images: Iterable[Image]) -> Candidates:
 def check_agreement(expected: Candidates, found: Candidates, *, int8: bool) -> Difference:
     if any(found[name].shape != expected[name].shape for name in expected):
         raise UserError("The exported network's outputs have other shapes than in JAX, so nothing was written.")
-    side = np.abs(sizes(expected["boxes"])).max(axis=1).clip(min=1)
+    side = np.abs(sizes(expected["boxes"])).max(axis=1).clip(min=LEAST_SIDE)
     gaps: Sequence[np.ndarray] = (
         np.abs(found["scores"] - expected["scores"]).max(axis=1),
         np.abs(found["boxes"] - expected["boxes"]).max(axis=1) / side,

@@ -102,7 +102,7 @@ def stem_on_blocks(graph: ir.Graph) -> None:
 
 
 def unshare_kernels(graph: ir.Graph) -> None:
-    """Gives each convolution its own copy, since ONNX Runtime cannot load an int8 kernel that several use."""
+    """Gives each convolution its own copy, since ONNX Runtime can fail to load an int8 kernel that several use."""
     for node in [node for node in graph if node.op_type == "Conv"]:
         for place, value in enumerate(node.inputs):
             if value is not None and len(value.uses()) > 1 and (array := _array(value)) is not None:

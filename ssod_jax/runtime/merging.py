@@ -43,7 +43,7 @@ def suppress(candidates: Scored, iou: float, limit: int) -> Scored:
     tried = limit
     while True:
         tried *= 4
-        kept = np.asarray(cv2.dnn.NMSBoxes(rectangles[:tried], ranks[:tried], 0, iou), int)[:limit]  # type: ignore[arg-type]
+        kept = np.asarray(cv2.dnn.NMSBoxes(rectangles[:tried], ranks[:tried], 0, iou), np.intp)[:limit]  # type: ignore[arg-type]
         if len(kept) == limit or tried >= len(boxes):
             return boxes[kept], scores[kept], labels[kept]
 

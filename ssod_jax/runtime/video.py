@@ -54,7 +54,7 @@ class Video:
                 time = frame.pts * frame.time_base if stamped else count / self.rate  # type: ignore[operator]
                 start = time if start is None else start
                 image = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-                yield Frame(np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90))), time - start)
+                yield Frame(np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90))), Fraction(time - start))
                 count += 1
         except (av.FFmpegError, EOFError) as error:
             cause = error.strerror if isinstance(error, av.FFmpegError) else error
