@@ -44,7 +44,7 @@ def paired_difference(group: Group, baseline: Group, measure: Measure) -> Differ
     gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
     mean = Mean.of(gaps)
     if mean is None or mean.deviation is None:
-        return mean and Difference(mean.value, 1, None)
+        return Difference(mean.value, 1, None) if mean else None
     half = float(stdtrit(len(gaps) - 1, (1 + CONFIDENCE) / 2)) * mean.deviation / math.sqrt(len(gaps))
     return Difference(mean.value, len(gaps), (mean.value - half, mean.value + half))
 

@@ -45,7 +45,7 @@ def load_config(name: str | Path) -> ConfigDict:
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """Dotted keys, with lists as tuples, so that a config equals itself after a trip through JSON."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}

@@ -25,7 +25,7 @@ COMPILER_OPTIONS = {"cpu": {"xla_backend_optimization_level": 1, "xla_cpu_prefer
 @functools.cache
 def start() -> None:
     """Call before JAX first computes."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "ssod-jax" / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,5 +1,7 @@
 """A detector's network as the forward function of a predictor."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jaxtyping import Array, UInt8
@@ -31,7 +33,7 @@ class Network:
     def predictor(self, variables: Variables, description: Description) -> Predictor:
         variables = self.layout.replicate(variables)
 
-        def forward(images: UInt8[np.ndarray, "b h w c"], maps: bool = False) -> dict[str, Array]:
+        def forward(images: UInt8[np.ndarray, "b h w c"], maps: bool = False) -> dict[str, Any]:
             rows, spare = len(images), -len(images) % self.layout.size
             if spare:
                 images = np.concatenate([images, images[:1].repeat(spare, axis=0)])

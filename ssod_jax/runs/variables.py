@@ -15,7 +15,7 @@ from ssod_jax.runtime.description import Stretch
 def initialise(detector: Detector, key: jax.Array) -> Variables:
     takes = detector.description.input
     side = takes.size if isinstance(takes, Stretch) else takes.window
-    return detector.module.init(key, jnp.zeros((1, side, side, takes.channels), jnp.uint8), train=False)
+    return dict(detector.module.init(key, jnp.zeros((1, side, side, takes.channels), jnp.uint8), train=False))
 
 
 @lru_cache(maxsize=4)

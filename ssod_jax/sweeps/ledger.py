@@ -92,7 +92,9 @@ class Ledger:
     def _score(self, number: int) -> float | None:
         """A failed trial scores 0, so that the search moves away from it."""
         outcome = self.folder.outcome(number)
-        return outcome and (outcome.validation.get(self.experiment.report.metric or outcome.metric) or 0.0)
+        if outcome is None:
+            return None
+        return outcome.validation.get(self.experiment.report.metric or outcome.metric) or 0.0
 
     def _fingerprint(self, overrides: Overrides) -> str:
         return self.data.fingerprint(override(self.experiment.config, overrides))

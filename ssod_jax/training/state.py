@@ -23,7 +23,7 @@ Table = dict[str, Array]
 
 
 class State(NamedTuple):
-    step: Int[Array, ""]
+    step: Int[Array, ""] | np.int32
     trained: Table
     frozen: Table
     statistics: Table

@@ -60,7 +60,7 @@ class Update:
             outputs, changed = self.detector.module.apply(variables, batch["image"], train=True, mutable="batch_stats")
             terms = self.detector.loss(outputs, batch)
             total = jnp.asarray(sum(terms.values()))
-            return total, (as_table(changed), terms | {"loss": total})
+            return total, (as_table(dict(changed)), terms | {"loss": total})
 
         gradients, (statistics, figures) = jax.grad(loss, has_aux=True)(state.trained)
         return statistics, (gradients, figures)
