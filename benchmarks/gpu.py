@@ -16,7 +16,7 @@ from ssod_jax import preset
 PROJECT = Path(__file__).resolve().parents[1]
 SSOD = [sys.executable, "-m", "ssod_jax"]
 PARTS = ("ssod_paper", "ssod", "speed", "ablation")
-ABLATION_STEPS = 1300
+ABLATION_STEPS = 1600
 """About ten minutes of two CPU cores."""
 REHEARSAL = {"train.steps": 3, "train.batch_size": 2, "train.val_images": 4, "data.image_size": 64}
 
@@ -30,14 +30,14 @@ def flags(name: str, args: argparse.Namespace, settings: dict[str, object]) -> l
 
 def accuracy(name: str, args: argparse.Namespace) -> None:
     run = args.workdir / name
-    settings = {"train.minutes": args.minutes, "data.val_split": "holdout", "data.holdout": 0.04}
+    settings = {"train.minutes": args.minutes, "data.val_split": "holdout", "data.holdout": 0.04, "train.evaluations": 4}
     subprocess.run([*SSOD, "train", f"--workdir={run}", *flags(name, args, settings), *args.also], check=True)
     subprocess.run([*SSOD, "evaluate", str(run), "--split=test", "--no-masks", "--json"], check=True)
 
 
 def speed(args: argparse.Namespace) -> None:
-    command = [sys.executable, str(PROJECT / "benchmarks/step_speed.py"), "ssod_paper", "ssod", f"--torch={args.torch}"]
-    command += [f"--weights={args.weights}"] if args.weights else []
+    command = [sys.executable, str(PROJECT / "benchmarks/step_speed.py"), str(args.data), "ssod_paper", "ssod"]
+    command += [f"--torch={args.torch}", *([f"--weights={args.weights}"] if args.weights else [])]
     subprocess.run([*command, "--modes", "bfloat16", *(["--batch-size=2"] if args.rehearse else [])], check=True)
 
 
@@ -47,7 +47,7 @@ def ablation(args: argparse.Namespace) -> None:
     command = [*SSOD, "sweep", str(PROJECT / "experiments/voc_ablation.py"), f"--workdir={folder}"]
     command += [*flags("ssod_small", args, settings | {"data.workers": 0}), *args.also]
     command += ["--report-split=test", "--report-metric=voc07_map"]
-    sharing = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    sharing = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "SSOD_JAX_QUICK_COMPILE": "1"}
     workers = [subprocess.Popen(command, env=sharing) for _ in range(args.workers)]
     if max(worker.wait() for worker in workers):
         sys.exit("A trial of the ablation failed.")

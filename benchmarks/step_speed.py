@@ -1,6 +1,6 @@
 """Images a second for a training step and for the bare network, beside the same network in PyTorch.
 
-    python benchmarks/step_speed.py ssod_small ssod_paper --batch-size 8 --torch PEERS/bin/python
+    python benchmarks/step_speed.py VOC2007 ssod_small ssod_paper --batch-size 8 --torch PEERS/bin/python
 
 Our step is the whole update, with matching, loss and optimizer. Batches are already on the device.
 """
@@ -20,18 +20,19 @@ from ml_collections import ConfigDict
 from timing import images_per_second
 
 from ssod_jax import preset
-from ssod_jax.data.scenes import scenes_dataset
 from ssod_jax.detectors import build_detector
 from ssod_jax.runs import devices
 from ssod_jax.runs.config import flatten
 from ssod_jax.runs.forward import Network
+from ssod_jax.runs.run import configured_dataset
 from ssod_jax.training.trainer import Trainer
 
-CLASSES = tuple(f"class{number}" for number in range(20))
+PARTS = ["train", "batch", "single"]
 
 
-def ours(config: ConfigDict) -> dict[str, float]:
-    trainer, rows = Trainer(config, CLASSES, scenes_dataset(64).split("train")), config.train.batch_size
+def ours(config: ConfigDict, parts: list[str]) -> dict[str, float]:
+    dataset, rows = configured_dataset(config), config.train.batch_size
+    trainer = Trainer(config, dataset.classes, dataset.split("trainval"))
     trainer.begin()
     batch, outputs = trainer.layout.shard(trainer.batches.at(0)), [None]
 
@@ -41,14 +42,15 @@ def ours(config: ConfigDict) -> dict[str, float]:
     def wait() -> None:
         jax.block_until_ready(outputs)
 
-    figures = {"train": images_per_second(step, wait, rows)}
-    network, weights = Network(build_detector(config, CLASSES)).compiled, trainer.state.weights
+    figures = {"train": images_per_second(step, wait, rows)} if "train" in parts else {}
+    network, weights = Network(build_detector(config, dataset.classes)).compiled, trainer.state.weights
     for name, images in (("batch", batch["image"]), ("single", batch["image"][:1])):
 
         def forward(images: jax.Array = images) -> None:
             outputs[0] = network(weights, images, maps=False)
 
-        figures[name] = images_per_second(forward, wait, len(images))
+        if name in parts:
+            figures[name] = images_per_second(forward, wait, len(images))
     return figures
 
 
@@ -59,6 +61,8 @@ def theirs(config: ConfigDict, python: str, mode: str) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", help="VOC2007")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="ours: training, or predicting")
     parser.add_argument("presets", nargs="+")
     parser.add_argument("--batch-size", type=int, help="default: the preset's")
     parser.add_argument("--weights", type=Path, help="a folder of NAME.safetensors, in place of the Hub")
@@ -68,11 +72,12 @@ def main() -> None:
     devices.start()
     for name in args.presets:
         config = preset(name)
+        config.data.source = args.data
         config.train.batch_size = args.batch_size or config.train.batch_size
         if args.weights:
             config.model.weights = str(args.weights / f"{Path(config.model.weights).name}.safetensors")
         row = {"preset": name, "device": jax.devices()[0].device_kind, "batch_size": config.train.batch_size}
-        print(json.dumps(row | {"runtime": "jax"} | ours(config)), flush=True)
+        print(json.dumps(row | {"runtime": "jax"} | ours(config, args.parts)), flush=True)
         for mode in args.modes:
             print(json.dumps(row | {"runtime": f"torch {mode}"} | theirs(config, args.torch, mode)), flush=True)
 

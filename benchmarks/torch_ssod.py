@@ -51,7 +51,9 @@ class Ssod(nn.Module):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
         down, up, thin = (config[f"model.{part}_width"] for part in ("down", "up", "segmentation"))
-        resnet = torchvision.models.get_model(config["model.backbone"])
+        resnet = torchvision.models.get_model(config["model.backbone"].replace("16", "18"))
+        if config["model.backbone"] == "resnet16":
+            del resnet.layer4[1]
         stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.relu, resnet.maxpool)
         self.backbone = nn.ModuleList([stem, resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4])
         self.backbone[: config["model.frozen_stages"]].requires_grad_(False)

@@ -1,6 +1,6 @@
 """What a detector family gives the shared trainer, evaluator, predictor and exporter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import flax.linen as nn
@@ -18,7 +18,7 @@ Path: TypeAlias = tuple[str, ...]
 """The keys that lead to one array within a collection."""
 
 
-class Detector(Protocol):
+class Detector(Hashable, Protocol):
     @property
     def description(self) -> Description:
         """The input it needs, how its candidates merge, and which score judges it."""

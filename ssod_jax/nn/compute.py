@@ -1,5 +1,6 @@
 """How the layers compute on this platform. The weights are float32, and the same, whatever is chosen."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,11 +31,17 @@ PORTABLE = Compute()
 """Only operations that other runtimes know by name: for export."""
 
 
+def quick_to_compile() -> bool:
+    """Whether a GPU is to take the CPU's path, which runs slower but needs no minutes of tuning first."""
+    return os.environ.get("SSOD_JAX_QUICK_COMPILE") == "1"
+
+
 def for_platform(precision: str = "auto", *, training: bool) -> Compute:
     """`auto` is bfloat16 on accelerators, and for training on a CPU that has the instructions."""
     if precision not in PRECISIONS:
         raise unknown("train.precision", precision, PRECISIONS)
     if jax.default_backend() != "cpu":
-        return Compute(jnp.float32 if precision == "float32" else jnp.bfloat16, accelerator=True)
+        dtype = jnp.float32 if precision == "float32" else jnp.bfloat16
+        return Compute(dtype, matmul=quick_to_compile(), accelerator=not quick_to_compile())
     half = precision == "bfloat16" or (precision == "auto" and cpu_features.get("AVX512BF16", False))
     return Compute(jnp.bfloat16 if half and training else jnp.float32, matmul=True)

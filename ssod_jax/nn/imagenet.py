@@ -40,8 +40,8 @@ def locate(weights: str) -> str:
         raise UserError(f"Could not download the backbone weights {weights!r} ({cause}). {ALTERNATIVES}") from error
 
 
-def load_resnet(weights: str) -> dict[str, Any]:
-    """The "params" and "batch_stats" of a `ResNet`."""
+def load_resnet(weights: str, variant: str) -> dict[str, Any]:
+    """The "params" and "batch_stats" of a `ResNet`. "resnet16" takes a ResNet-18's file."""
     try:
         arrays = load_file(locate(weights))
     except SafetensorError as error:
@@ -49,7 +49,7 @@ def load_resnet(weights: str) -> dict[str, Any]:
     variables: dict[tuple[str, ...], np.ndarray] = {}
     for name, array in arrays.items():
         match = LAYER_NAME.fullmatch(name)
-        if not match or match[6] not in NORM_ARRAYS:
+        if not match or match[6] not in NORM_ARRAYS or (variant == "resnet16" and name.startswith("layer4.1.")):
             continue
         stage, block, kind, number, shortcut, leaf = match.groups()
         layer = (f"stage{stage}_{block}", "shortcut" if shortcut else f"layer{number}") if stage else ("stem",)

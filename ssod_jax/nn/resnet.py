@@ -9,6 +9,7 @@ from ssod_jax.nn.compute import Compute
 
 BLOCKS = {
     "resnet10": (1, 1, 1, 1),
+    "resnet16": (2, 2, 2, 1),  # ResNet-18 less its last block, which holds two fifths of the weights.
     "resnet18": (2, 2, 2, 2),
     "resnet34": (3, 4, 6, 3),
     "resnet50": (3, 4, 6, 3),

@@ -38,9 +38,9 @@ def ssod() -> ConfigDict:
     config = ssod_paper()
     config.model.update(weights="timm/resnet50.a1_in1k", normalise=True, head="aligned", head_depth=1)
     config.model.update(down_width=256, down_repeats=(1, 1), up_width=256)
-    config.loss.box_weight = 2.5
+    config.loss.box_weight = 3.5
     config.augment.update(crop="scale", zoom=(0.5, 1.6), mosaic=0.5)
-    config.predict.update(nms_iou=0.6, min_score=0.003, metric="coco_ap")
+    config.predict.update(nms_iou=0.5, min_score=0.003, metric="coco_ap")
     config.data.image_size = 448
     config.optimizer.update(learning_rate=2e-3, backbone_rate=0.05, head_rate=0.05, schedule="linear", warmup_steps=300)
     config.optimizer.update(weight_decay=0.05, clip_norm=10.0, ema=0.999)
@@ -51,10 +51,10 @@ def ssod() -> ConfigDict:
 def ssod_small() -> ConfigDict:
     """Minutes on a laptop."""
     config = ssod()
-    config.model.update(backbone="resnet18", weights="timm/resnet18.tv_in1k", head_depth=0)
+    config.model.update(backbone="resnet16", weights="timm/resnet18.a1_in1k", frozen_stages=3, head_depth=0)
     config.model.update(down_width=128, down_repeats=(1,), up_width=128, segmentation_width=32)
     config.augment.update(zoom=(0.75, 1.33), colour=0.3, mosaic=0.0)
     config.data.image_size = 256
-    config.optimizer.update(learning_rate=4e-3, backbone_rate=0.025, head_rate=0.035, warmup_steps=30)
+    config.optimizer.update(learning_rate=4e-3, head_rate=0.075, warmup_steps=30)
     config.train.update(batch_size=8, epochs=12.0, evaluations=4, val_images=300)
     return config

@@ -86,7 +86,7 @@ def test_each_object_takes_its_best_aligned_cells():
     for number, (box, label) in enumerate(zip(BOXES[0, :3], LABELS[0], strict=False)):
         x, y, w, h = centre_form(box)
         inside = [i for i, (px, py) in enumerate(points) if abs(px - x) <= max(w, 8) / 2 and abs(py - y) <= max(h, 8) / 2]
-        for i in sorted(inside, key=lambda i: -scores[i, label] * overlap(box, predicted[i]) ** 3)[:10]:
+        for i in sorted(inside, key=lambda i: -scores[i, label] * overlap(box, predicted[i]) ** 3)[:6]:
             claims[i] = max(claims.get(i, (-1, 0)), (overlap(box, predicted[i]), number))
     assert {i: owner[i] for i in np.flatnonzero(target)} == {i: n for i, (iou, n) in claims.items() if iou > 0}
     assert target[list(claims)] == pytest.approx([iou for iou, _ in claims.values()], rel=1e-4)

@@ -67,7 +67,7 @@ class Reference:
 def test_imported_weights_give_the_reference_features(tmp_path, variant, blocks, deep):
     image, reference = np.random.default_rng(1).integers(0, 256, (75, 60, 3), np.uint8), Reference()
     expected = list(reference(image, blocks, deep))[1:]
-    variables = load_resnet(reference.save(tmp_path / "weights.safetensors"))
+    variables = load_resnet(reference.save(tmp_path / "weights.safetensors"), variant)
     apply = jax.jit(ResNet(variant, Compute(matmul=True), width=8).apply, static_argnums=2)
     for ours, theirs in zip(apply(variables, image[None], False), expected, strict=True):
         np.testing.assert_allclose(ours[0], theirs, atol=1e-4)
@@ -87,4 +87,4 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(UserError, match=r"Could not download.*FILE.safetensors.*weights=none"):
-        load_resnet("nobody/nothing")
+        load_resnet("nobody/nothing", "resnet18")

@@ -13,7 +13,7 @@ from ssod_jax.detectors.ssod.grid import FINEST_STRIDE, cell_centres
 from ssod_jax.ops.boxes import AnyArray, centres, generalised_iou, pairwise_iou, sizes
 from ssod_jax.types import Boxes
 
-CELLS_PER_OBJECT = 10
+CELLS_PER_OBJECT = 6
 IOU_POWER = 3
 START_REACH = 2.0
 """An untrained cell's box reaches this many cells each way."""

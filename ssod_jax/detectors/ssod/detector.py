@@ -56,7 +56,8 @@ class Ssod:
     def pretrained(self) -> Variables:
         if self.weights is None:
             return {}
-        return {collection: {"backbone": arrays} for collection, arrays in load_resnet(self.weights).items()}
+        resnet = load_resnet(self.weights, self.module.backbone.variant)
+        return {collection: {"backbone": arrays} for collection, arrays in resnet.items()}
 
     def rate_scale(self, path: Path) -> float:
         if path[0] == "backbone":
