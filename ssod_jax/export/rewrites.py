@@ -107,3 +107,18 @@ def unshare_kernels(graph: ir.Graph) -> None:
         for place, value in enumerate(node.inputs):
             if value is not None and len(value.uses()) > 1 and (array := _array(value)) is not None:
                 node.replace_input_with(place, _constant(graph, array))
+
+
+def norms_to_convolutions(graph: ir.Graph) -> None:
+    """A BatchNorm with no convolution before it becomes one itself, channel by channel, which can run in int8."""
+    for norm in [node for node in graph if node.op_type == "BatchNormalization"]:
+        arrays = [array for array in map(_array, norm.inputs[1:]) if array is not None]
+        shape = norm.inputs[0].shape if norm.inputs[0] else None
+        if len(arrays) != 4 or shape is None or len(shape) != 4:
+            continue
+        scale, shift, mean, variance = arrays
+        gain = scale / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
+        weights = _constant(graph, gain.reshape(-1, 1, 1, 1)), _constant(graph, shift - mean * gain)
+        convolution = ir.node("Conv", [norm.inputs[0], *weights], {"group": len(gain), "kernel_shape": [1, 1]})
+        graph.insert_after(norm, convolution)
+        norm.outputs[0].replace_all_uses_with(convolution.outputs[0])

@@ -9,7 +9,7 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass
 
-from ssod_jax.export.rewrites import gathers_to_resizes, normalise_by_rows, pad_inside_pools
+from ssod_jax.export.rewrites import gathers_to_resizes, normalise_by_rows, norms_to_convolutions, pad_inside_pools
 from ssod_jax.runtime.onnx import session_options
 from ssod_jax.runtime.overlap import usable_cores
 
@@ -45,4 +45,4 @@ def rewrite(model: ir.Model, *changes: Callable[[ir.Graph], None]) -> onnx.Model
 def simplify(model: ir.Model) -> onnx.ModelProto:
     folded = with_shapes(fold(rewrite(model, gathers_to_resizes)))
     # Transposes cancel last, and only then do biases and paddings meet the layers that can absorb them.
-    return fold(rewrite(folded, pad_inside_pools, normalise_by_rows))
+    return fold(rewrite(folded, pad_inside_pools, normalise_by_rows, norms_to_convolutions))

@@ -151,4 +151,4 @@ def test_a_run_draws_masks(trained_run, tmp_path):
     )
     with PIL.Image.open("out/scene.mask.png") as mask:
         assert mask.mode == "P" and np.asarray(mask).shape == image.shape[:2]
-        assert 0 < np.asarray(mask).max() <= len(trained_run.classes)
+        np.testing.assert_array_equal(mask, trained_run.predictor()(image, maps=True).maps["mask"])
