@@ -30,7 +30,12 @@ def flags(name: str, args: argparse.Namespace, settings: dict[str, object]) -> l
 
 def accuracy(name: str, args: argparse.Namespace) -> None:
     run = args.workdir / name
-    settings = {"train.minutes": args.minutes, "data.val_split": "holdout", "data.holdout": 0.04, "train.evaluations": 4}
+    settings = {
+        "train.minutes": args.minutes,
+        "data.val_split": "holdout",
+        "data.holdout": 0.04,
+        "train.evaluations": 4,
+    }
     subprocess.run([*SSOD, "train", f"--workdir={run}", *flags(name, args, settings), *args.also], check=True)
     subprocess.run([*SSOD, "evaluate", str(run), "--split=test", "--no-masks", "--json"], check=True)
 

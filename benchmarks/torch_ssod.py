@@ -21,7 +21,9 @@ CLASSES = 20
 
 
 def conv_norm(channels: int, features: int, kernel: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(channels, features, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(features))
+    return nn.Sequential(
+        nn.Conv2d(channels, features, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(features)
+    )
 
 
 def bottleneck(channels: int, width: int, stride: int = 1) -> nn.Module:
@@ -74,7 +76,10 @@ class Ssod(nn.Module):
         outputs = (6 * (CLASSES + 1), 6 * 4) if config["model.head"] == "multibox" else (CLASSES, 4)
         self.heads = nn.ModuleList(nn.ModuleList(nn.Conv2d(up, n, 3, padding=1) for n in outputs) for _ in widths)
         self.hidden = nn.ModuleList(
-            nn.Sequential(*(nn.Sequential(conv_norm(up, up, 3), nn.ReLU(True)) for _ in range(config["model.head_depth"])), norm(up))
+            nn.Sequential(
+                *(nn.Sequential(conv_norm(up, up, 3), nn.ReLU(True)) for _ in range(config["model.head_depth"])),
+                norm(up),
+            )
             for _ in widths
         )
         self.narrow = nn.ModuleList(nn.Conv2d(up, thin, 1, bias=False) for _ in widths)

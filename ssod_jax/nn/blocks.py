@@ -39,7 +39,9 @@ def basic(features: int, stride: int = 1) -> tuple[Layer, ...]:
     return (features, 3, stride), (features, 3, 1)
 
 
-def stack(x: Float[Array, "b h w c"], layers: Sequence[Layer], compute: Compute, train: bool) -> Float[Array, "b y x f"]:
+def stack(
+    x: Float[Array, "b h w c"], layers: Sequence[Layer], compute: Compute, train: bool
+) -> Float[Array, "b y x f"]:
     """Adds `layers` to the calling module, with a ReLU between them and none after."""
     for number, layer in enumerate(layers, 1):
         x = ConvNorm(*layer, compute, name=f"layer{number}")(nn.relu(x) if number > 1 else x, train)

@@ -23,7 +23,9 @@ def red_box(name="a"):
     image, mask = np.zeros((90, 120, 3), np.uint8), np.zeros((90, 120), np.uint8)
     image[20:60, 15:65, 0], mask[20:60, 15:65], mask[80:] = 255, 15, 255
     no = np.zeros(1, bool)
-    return Example(name, Pixels(image), 120, 90, np.float32([[15, 20, 65, 60]]), np.array([14]), no, no, mask=Pixels(mask))
+    return Example(
+        name, Pixels(image), 120, 90, np.float32([[15, 20, 65, 60]]), np.array([14]), no, no, mask=Pixels(mask)
+    )
 
 
 def augmentation(crop="scale", mosaic=0.0):

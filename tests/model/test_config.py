@@ -24,7 +24,13 @@ def test_every_config_is_valid_and_survives_json_and_the_command_line(name):
 
 
 def test_text_is_read_as_the_type_of_its_key():
-    texts = {"train.steps": "1e3", "augment.flip": "false", "augment.zoom": "1,2", "data.classes": "cat, 7", "init_from": "1"}
+    texts = {
+        "train.steps": "1e3",
+        "augment.flip": "false",
+        "augment.zoom": "1,2",
+        "data.classes": "cat, 7",
+        "init_from": "1",
+    }
     config = override(preset(), texts)
     assert [config[key] for key in texts] == [1000, False, (1, 2), ("cat", "7"), "1"]
 

@@ -31,7 +31,12 @@ def test_every_path_gives_the_native_values_and_gradients(layer):
         y, pull_back = jax.vjp(lambda x, kernel: convolve(x, kernel, stride, padding, compute), x, kernel)
         return y, *pull_back(jnp.cos(jnp.arange(y.size, dtype=jnp.float32) ** 1.5).reshape(y.shape))
 
-    computes = PORTABLE, Compute(jnp.float32, matmul=True), Compute(jnp.bfloat16, matmul=True), Compute(accelerator=True)
+    computes = (
+        PORTABLE,
+        Compute(jnp.float32, matmul=True),
+        Compute(jnp.bfloat16, matmul=True),
+        Compute(accelerator=True),
+    )
     native, single, half, accelerated = (jax.jit(results, static_argnums=0)(compute) for compute in computes)
     for expected, in_float32, in_bfloat16, elsewhere in zip(native, single, half, accelerated, strict=True):
         assert np.abs(in_float32 - expected).max() < 1e-5 * np.abs(expected).max()

@@ -60,7 +60,11 @@ def random_case(preset, labels=LABELS):
     cells = sum(side**2 for side in detector.head.sides) * detector.head.boxes_per_cell
     shapes = (2, cells, len(detector.head.class_prior(3))), (2, cells, 4), (2, 8, 8, 4)
     outputs = Outputs(*(rng.normal(0, 0.7, shape).astype(np.float32) for shape in shapes), [])
-    return detector, outputs, {"boxes": BOXES, "labels": labels, "mask": rng.choice(np.uint8([0, 1, 3, 255]), (2, 8, 8))}
+    return (
+        detector,
+        outputs,
+        {"boxes": BOXES, "labels": labels, "mask": rng.choice(np.uint8([0, 1, 3, 255]), (2, 8, 8))},
+    )
 
 
 def test_the_paper_loss_is_equations_1_to_6():
@@ -85,7 +89,9 @@ def test_each_object_takes_its_best_aligned_cells():
     claims = {}
     for number, (box, label) in enumerate(zip(BOXES[0, :3], LABELS[0], strict=False)):
         x, y, w, h = centre_form(box)
-        inside = [i for i, (px, py) in enumerate(points) if abs(px - x) <= max(w, 8) / 2 and abs(py - y) <= max(h, 8) / 2]
+        inside = [
+            i for i, (px, py) in enumerate(points) if abs(px - x) <= max(w, 8) / 2 and abs(py - y) <= max(h, 8) / 2
+        ]
         for i in sorted(inside, key=lambda i: -scores[i, label] * overlap(box, predicted[i]) ** 3)[:6]:
             claims[i] = max(claims.get(i, (-1, 0)), (overlap(box, predicted[i]), number))
     assert {i: owner[i] for i in np.flatnonzero(target)} == {i: n for i, (iou, n) in claims.items() if iou > 0}

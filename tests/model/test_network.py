@@ -14,14 +14,18 @@ def traced(config, classes=20):
     detector = build_detector(config, [str(number) for number in range(classes)])
     variables, size = abstract_variables(detector), config.data.image_size
     images = jax.ShapeDtypeStruct((1, size, size, 3), np.uint8)
-    outputs, state = jax.eval_shape(lambda *a: detector.module.apply(*a, False, capture_intermediates=True), variables, images)
+    outputs, state = jax.eval_shape(
+        lambda *a: detector.module.apply(*a, False, capture_intermediates=True), variables, images
+    )
     return detector, flatten_dict(variables["params"], sep="/"), outputs, state["intermediates"]
 
 
 def test_the_paper_preset_has_the_shapes_of_table_1():
     detector, parameters, outputs, inner = traced(preset("ssod_paper"))
     assert inner["backbone"]["__call__"][0][-1].shape[1:] == (10, 10, 2048)
-    blocks = {name: jax.tree.leaves(b["__call__"])[0].shape[1:] for name, b in inner["hourglass"].items() if "block" in name}
+    blocks = {
+        name: jax.tree.leaves(b["__call__"])[0].shape[1:] for name, b in inner["hourglass"].items() if "block" in name
+    }
     assert blocks == {
         **{f"block1_{repeat}": (5, 5, 1024) for repeat in range(2)},
         **{f"block2_{repeat}": (3, 3, 1024) for repeat in range(4)},

@@ -19,7 +19,10 @@ class Reference:
     """Channels first, in float64. It makes up each array the first time that it needs it."""
 
     def __init__(self):
-        self.arrays, self.rng = {"fc.weight": np.zeros((3, 3)), "bn1.num_batches_tracked": np.zeros(1)}, np.random.default_rng(0)
+        self.arrays, self.rng = (
+            {"fc.weight": np.zeros((3, 3)), "bn1.num_batches_tracked": np.zeros(1)},
+            np.random.default_rng(0),
+        )
 
     def conv(self, name, x, features, size, stride=1):
         weight = self.rng.normal(0, (len(x) * size**2) ** -0.5, (features, len(x), size, size))
@@ -63,7 +66,9 @@ class Reference:
         return str(path)
 
 
-@pytest.mark.parametrize(("variant", "blocks", "deep"), [("resnet18", (2,) * 4, False), ("resnet50", (3, 4, 6, 3), True)])
+@pytest.mark.parametrize(
+    ("variant", "blocks", "deep"), [("resnet18", (2,) * 4, False), ("resnet50", (3, 4, 6, 3), True)]
+)
 def test_imported_weights_give_the_reference_features(tmp_path, variant, blocks, deep):
     image, reference = np.random.default_rng(1).integers(0, 256, (75, 60, 3), np.uint8), Reference()
     expected = list(reference(image, blocks, deep))[1:]

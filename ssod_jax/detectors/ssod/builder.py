@@ -49,7 +49,9 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
             frozen_norm=model.frozen_norm and pretrained,
         ),
         Hourglass(model.down_width, tuple(model.down_repeats), model.up_width, attention, model.normalise, compute),
-        Prediction(head.boxes_per_cell, head.class_prior(len(classes)), head.shared, model.normalise, model.head_depth, compute),
+        Prediction(
+            head.boxes_per_cell, head.class_prior(len(classes)), head.shared, model.normalise, model.head_depth, compute
+        ),
         Segmentation(len(classes), model.segmentation_width, attention, compute) if segmentation else None,
     )
     description = Description(

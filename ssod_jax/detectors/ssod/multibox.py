@@ -56,7 +56,9 @@ class MultiBox:
         scales = np.append(scales, 2 * scales[-1] - scales[-2])
         levels = []
         for side, scale, larger in zip(self.sides, scales, scales[1:], strict=False):
-            shapes = [(scale * aspect**0.5, scale / aspect**0.5) for aspect in ASPECTS] + [((scale * larger) ** 0.5,) * 2]
+            shapes = [(scale * aspect**0.5, scale / aspect**0.5) for aspect in ASPECTS] + [
+                ((scale * larger) ** 0.5,) * 2
+            ]
             boxes = from_centres(cell_centres(self.image_size, side)[:, None], self.image_size * np.array(shapes))
             levels.append(boxes.reshape(-1, 4))
         return np.concatenate(levels).astype(np.float32)
