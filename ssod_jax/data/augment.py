@@ -63,8 +63,8 @@ def crop(example: Example, window: Window, width: int, height: int) -> View:
     boxes = boxes.clip(0, [width, height] * 2).astype(np.float32)
 
     pixels = cv2.resize(example.image.read()[taken], size, interpolation=_interpolation(scale.max()))
-    margins = target[1], height - target[3], target[0], width - target[2]
-    image = cv2.copyMakeBorder(pixels, *map(int, margins), cv2.BORDER_CONSTANT, value=FILL)
+    top, bottom, left, right = map(int, (target[1], height - target[3], target[0], width - target[2]))
+    image = cv2.copyMakeBorder(pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=FILL)
     if example.mask is None:
         mask = fill_boxes(boxes, np.where(example.crowd, IGNORE, example.labels + 1), width, height)
     else:
@@ -106,7 +106,8 @@ def ssd_window(example: Example, rng: np.random.Generator) -> Window:
 
 
 def flipped(view: View) -> View:
-    boxes = view.boxes[:, [2, 1, 0, 3]] * np.float32([-1, 1, -1, 1]) + np.float32([view.image.shape[1], 0] * 2)
+    signs, shift = np.array([[-1, 1] * 2, [view.image.shape[1], 0] * 2], np.float32)
+    boxes = view.boxes[:, [2, 1, 0, 3]] * signs + shift
     return View(cv2.flip(view.image, 1), boxes, view.labels, cv2.flip(view.mask, 1))
 
 
@@ -161,6 +162,6 @@ class Augmentation:
             share = 1.5 * np.array([x1 - x0, y1 - y0]) / size
             tile = crop(example, self._zoomed(example, share, rng), x1 - x0, y1 - y0)
             image[y0:y1, x0:x1], mask[y0:y1, x0:x1] = tile.image, tile.mask
-            boxes.append(tile.boxes + np.float32([x0, y0] * 2))
+            boxes.append(tile.boxes + np.array([x0, y0] * 2, np.float32))
             labels.append(tile.labels)
         return View(image, np.concatenate(boxes), np.concatenate(labels), mask)

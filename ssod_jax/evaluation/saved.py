@@ -57,7 +57,8 @@ def _image_finder(split: Split) -> Callable[[str], int]:
     @cache
     def indexes() -> tuple[dict[Path, int], dict[str, list[int]]]:
         others = [e.image.name for e in chain(*split.dataset.splits.values(), *split.dataset.lists.values())]
-        by_path, by_stem = {}, defaultdict(list)
+        by_path: dict[Path, int] = {}
+        by_stem: dict[str, list[int]] = defaultdict(list)
         for name, place in (dict.fromkeys(others, ELSEWHERE) | by_name).items():
             by_path[real(name)] = place
             by_stem[_stem(name)] += [] if place == ELSEWHERE else [place]

@@ -32,7 +32,8 @@ def _plot(axes: Axes, rows: Rows, key: str, scale: float = 1, **style: Any) -> N
         steps, values = np.transpose(
             [part.mean(axis=0) for part in np.array_split(points, min(len(points), MOST_POINTS))]
         )
-        axes.plot(steps, scale * values, **{"marker": "o" if len(points) == 1 else "", "markersize": 3.5} | style)
+        style = {"marker": "o" if len(points) == 1 else "", "markersize": 3.5, **style}
+        axes.plot(steps, scale * values, **style)
 
 
 @chart("Loss, validation scores and learning rate by step")

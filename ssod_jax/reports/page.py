@@ -13,6 +13,7 @@ import matplotlib as mpl
 import PIL.Image
 from markupsafe import Markup
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from ssod_jax.files import write_atomically
 from ssod_jax.types import Image
@@ -21,7 +22,7 @@ Arguments = ParamSpec("Arguments")
 
 COLOURS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#db2777", "#64748b")
 CHART_STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.edgecolor": "#94a3b8",
     "axes.grid": True,
     "axes.axisbelow": True,

@@ -52,7 +52,7 @@ def candidates(
     for row, column in itertools.product(range(0, rows, tall), range(0, columns, wide)):
         top, left = row * slide.stride - margin, column * slide.stride - margin
         outputs = forward(_cut(pixels, top, left, _span(tall, slide), _span(wide, slide))[None])
-        sent.append((np.s_[row : row + tall, column : column + wide], np.float32([left, top] * 2), outputs))
+        sent.append((np.s_[row : row + tall, column : column + wide], np.array([left, top] * 2, np.float32), outputs))
 
     boxes = np.empty((rows, columns, 4), np.float32)
     scores = np.empty((rows, columns, sent[0][2]["scores"].shape[-1]), np.float32)

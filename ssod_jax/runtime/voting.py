@@ -38,7 +38,7 @@ def vote(
             unused[rivals[overlaps > echo]] = False
             groups.append(group)
 
-    merged = np.float32([np.average(boxes[group], axis=0, weights=scores[group] + 1e-9) for group in groups])
-    agreed = np.float32([np.sort(scores[group])[-rule.votes :].mean() for group in groups])
+    merged = np.array([np.average(boxes[group], axis=0, weights=scores[group] + 1e-9) for group in groups], np.float32)
+    agreed = np.array([np.sort(scores[group])[-rule.votes :].mean() for group in groups], np.float32)
     best = np.argsort(-agreed, kind="stable")
     return merged.reshape(-1, 4)[best], agreed[best], labels[[group[0] for group in groups]][best]

@@ -18,7 +18,7 @@ def cut_squares(scenes: Array, starts: Int[Array, "count 3"], step: int, side: i
     rest = scenes.shape[3:]
 
     def cut(start: Int[Array, "3"]) -> Array:
-        corner = (start[0], start[1] * step, start[2] * step, *[0] * len(rest))
+        corner: list[Array | int] = [start[0], start[1] * step, start[2] * step, *[0] * len(rest)]
         return jax.lax.dynamic_slice(scenes, corner, (1, side, side, *rest))[0]
 
     return jax.vmap(cut)(starts)

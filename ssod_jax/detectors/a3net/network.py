@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from ssod_jax.detectors.a3net.layers import Layer
@@ -75,7 +76,7 @@ class Pyramid(nn.Module):
             1,
             use_bias=True,
             kernel_init=nn.initializers.variance_scaling(2 * self.output_gain**2, "fan_in", "normal"),
-            bias_init=lambda key, shape, dtype=jnp.float32: jnp.array(self.priors, dtype),
+            bias_init=nn.initializers.constant(np.array(self.priors)),
             compute=self.compute,
             name="outputs",
         )

@@ -72,7 +72,7 @@ class Recogniser(A3Net):
 
     def decode(self, outputs: Float[Array, "b 1 1 classes"]) -> dict[str, Array]:
         scores, side = (outputs[:, 0] + 1) / 2, total_window(self.module.layers)
-        return {"boxes": jnp.zeros_like(scores[..., :1]) + np.float32([0, 0, side, side]), "scores": scores}
+        return {"boxes": jnp.zeros_like(scores[..., :1]) + np.array([0, 0, side, side], np.float32), "scores": scores}
 
     def matchable(self, example: Example) -> Bool[np.ndarray, " n"]:
         return np.ones(len(example.labels), bool)
