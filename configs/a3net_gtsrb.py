@@ -9,5 +9,5 @@ def get_config() -> ConfigDict:
     config = preset("a3net")
     config.data.holdout = 0.05
     config.optimizer.orthogonal = False  # With kernels this wide it would double the time of a step.
-    config.train.update(epochs=15.0, evaluations=2)
+    config.train.update(epochs=8.0, evaluations=1)
     return config
