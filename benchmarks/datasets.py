@@ -29,18 +29,19 @@ POLYGON_POINTS = 28
 """Makes the file as large as train2017's, about 450 MB."""
 
 
-def _measure(function: Callable[[str], object], source: str) -> tuple[float, float]:
-    start = time.perf_counter()
+def _measure(function: Callable[[str], object], source: str) -> tuple[float, float, float]:
+    start, busy = time.perf_counter(), time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
         opened = function(source)  # noqa: F841 (freeing it is not timed)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return time.perf_counter() - start, time.process_time() - busy, peak
 
 
 def report(name: str, function: Callable[[str], object], source: str) -> None:
     """Each opening has a fresh process, so that its peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, gib = pool.submit(_measure, function, source).result()
-    print(f"{name}: {seconds:.2f} s, peak {gib:.2f} GiB", flush=True)
+        seconds, cpu, gib = pool.submit(_measure, function, source).result()
+    print(f"{name}: {seconds:.2f} s, {cpu:.2f} s of CPU, peak {gib:.2f} GiB", flush=True)
 
 
 def generate_coco(labels: Path, images: int) -> None:
@@ -82,7 +83,8 @@ def time_coco(folder: Path, images: int) -> None:
         with ProcessPoolExecutor(1) as pool:  # A child inherits its parent's peak memory.
             pool.submit(generate_coco, labels, images).result()
     print(f"{images:,} images, {labels.stat().st_size / 1e6:.0f} MB of JSON")
-    report("ssod-jax, checking every image and box", open_dataset, str(labels.parent.parent))
+    for turn in ("first, perhaps from the disk", "again, from the system's cache"):
+        report(f"ssod-jax, checking every image and box, {turn}", open_dataset, str(labels.parent.parent))
     report("pycocotools, the JSON alone", COCO, str(labels))
 
 

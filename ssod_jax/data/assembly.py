@@ -127,7 +127,7 @@ def _examples(located: Sequence[Located], labels: Mapping[str, int], findings: F
 
     def column(field: str, default: object, dtype: type) -> np.ndarray:
         values = (getattr(entry, field) or repeat(default, len(entry.names)) for entry in entries)
-        return np.array(list(chain.from_iterable(values)), dtype)[keep]
+        return np.fromiter(chain.from_iterable(values), dtype, len(keep))[keep]
 
     boxes, numbers = boxes[keep], numbers[keep]
     difficult, crowd = column("difficult", False, bool), column("crowd", False, bool)

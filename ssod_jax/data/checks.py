@@ -40,7 +40,8 @@ def checked_boxes(
     entries: Sequence[Entry], frames: Sequence[Frame], owners: Int[np.ndarray, " n"], findings: Findings
 ) -> tuple[Float[np.ndarray, "n 4"], Bool[np.ndarray, " n"]]:
     """All the entries' boxes in one array, and which are sound. `owners` gives each box's entry."""
-    written = np.array(list(chain.from_iterable(entry.boxes for entry in entries)), np.float64).reshape(-1, 2, 2)
+    boxes = chain.from_iterable(entry.boxes for entry in entries)
+    written = np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(owners)).reshape(-1, 2, 2)
     size = np.array([frame.size for frame in frames], np.float64).reshape(-1, 1, 2)[owners]
     normalised = np.array([entry.normalised for entry in entries], bool)[owners]
     offsets = np.array([entry.convention for entry in entries], np.float64).reshape(-1, 2, 1)[owners]

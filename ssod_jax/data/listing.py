@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import msgspec
 
 from ssod_jax.errors import UserError
 from ssod_jax.types import ImageSource, MaskSource, Task
@@ -13,13 +15,16 @@ ONE_BASED_INCLUSIVE = (-1, 0)
 ZERO_BASED_INCLUSIVE = (0, 1)
 """Pixel conventions, as what to add to a box's near corner and to its far corner."""
 
+Shape: TypeAlias = bytes | msgspec.Raw
+"""An outline as COCO JSON. A `Raw` is a view into the label file's bytes, which saves copying most of them."""
+
 
 class Outlines(NamedTuple):
     """One image's polygons and run-length masks. Each stays COCO JSON, which is compact, until it is drawn."""
 
     names: Sequence[str | None]
     """None marks a region where the truth is unknown."""
-    shapes: Sequence[bytes]
+    shapes: Sequence[Shape]
     normalised: bool = False
 
 

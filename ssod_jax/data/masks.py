@@ -1,6 +1,7 @@
 """True masks, from PNG label maps and from outlines. They are drawn when read, so a dataset never holds them."""
 
 import io
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 import PIL.Image
 from hotcoco import mask as rle
 
-from ssod_jax.data.listing import Entry, Outlines
+from ssod_jax.data.listing import Entry, Outlines, Shape
 from ssod_jax.errors import UserError
 from ssod_jax.runtime.images import upright
 from ssod_jax.types import IGNORE, Mask, MaskSource
@@ -20,6 +21,8 @@ from ssod_jax.types import IGNORE, Mask, MaskSource
 LABEL_MAP_MODES = ("P", "L")
 SURELY_DRAWABLE = 400
 """An outline longer than this many bytes is not parsed until it is drawn."""
+THREE_POINTS = re.compile(rb"[\[\s]+(?:[-+.\deE\s]++,){5}")
+"""Nor is one that starts like this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +73,7 @@ class OutlineMask:
 
     @property
     def stamp(self) -> bytes:
-        return zlib.crc32(b"".join(self.outlines.shapes), zlib.crc32(repr(self.outlines.names).encode())).to_bytes(4)
+        return zlib.crc32(b"".join(self.outlines.shapes), zlib.crc32(repr(list(self.outlines.names)).encode())).to_bytes(4)
 
     def read(self) -> Mask:
         """Smaller objects lie on top, and unknown regions beneath them all."""
@@ -85,7 +88,7 @@ class OutlineMask:
             raise UserError(f"An outline on {self.image} cannot be drawn: {error}.") from None
         return upright(cv2.transpose(transposed), self.orientation)
 
-    def _runs(self, shape: bytes) -> dict:
+    def _runs(self, shape: Shape) -> dict:
         parsed, (width, height) = msgspec.json.decode(shape), self.size
         if isinstance(parsed, dict):
             return rle.frPyObjects(parsed, height, width) if isinstance(parsed["counts"], list) else parsed
@@ -101,8 +104,8 @@ def polygons(parsed: list) -> list[list[float]]:
     return [polygon for polygon in nested if len(polygon) >= 6]
 
 
-def is_drawable(shape: bytes) -> bool:
-    if len(shape) > SURELY_DRAWABLE or (b'"' not in shape and shape.partition(b"]")[0].count(b",") >= 5):
+def is_drawable(shape: Shape) -> bool:
+    if len(shape) > SURELY_DRAWABLE or THREE_POINTS.match(shape):
         return True
     parsed = msgspec.json.decode(shape or b"null")
     return (
@@ -111,10 +114,10 @@ def is_drawable(shape: bytes) -> bool:
 
 
 def outlines_of(
-    names: Sequence[str | None], shapes: Sequence[bytes], boxes: Sequence[Sequence[float | None]]
+    names: Sequence[str | None], shapes: Sequence[Shape], boxes: Sequence[Sequence[float | None]]
 ) -> Outlines | None:
     """None if no object has an outline. Otherwise the box of one that has none becomes an unknown region."""
-    drawable = [is_drawable(shape) for shape in shapes]
+    drawable = list(map(is_drawable, shapes))
     if not any(drawable):
         return None
     if all(drawable):

@@ -113,5 +113,8 @@ def _no_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # Together these move everything to the oldest generation, unscanned.
+            gc.freeze()
+            gc.unfreeze()
         if enabled:
             gc.enable()

@@ -147,7 +147,7 @@ def entries_of(content: CocoFile, path: str, findings: Findings) -> list[Entry]:
 
 
 def _add_objects(entry: Entry, items: list[Annotation], categories: dict[str, str], findings: Findings) -> None:
-    names, boxes, kept = [], [], []
+    objects = []
     for item in items:
         name, box = categories.get(str(item.category_id)), item.bbox
         if name is None or box is None or len(box) != 4:
@@ -155,12 +155,10 @@ def _add_objects(entry: Entry, items: list[Annotation], categories: dict[str, st
             findings.problems.append(f"{entry.origin}: annotation {item.id!r} of {entry.image_name} has {fault}.")
             continue
         x, y, width, height = box
-        boxes.append(
-            box if x is None or y is None or width is None or height is None else (x, y, x + width, y + height)
-        )
-        names.append(name)
-        kept.append(item)
-    entry.names, entry.boxes = names, boxes
-    entry.crowd, entry.areas = [bool(item.iscrowd) for item in kept], [item.area or None for item in kept]
-    known = [None if crowd else name for name, crowd in zip(names, entry.crowd, strict=True)]
-    entry.mask = outlines_of(known, [bytes(item.segmentation) for item in kept], boxes)
+        if not (x is None or y is None or width is None or height is None):
+            box = x, y, x + width, y + height
+        crowd = bool(item.iscrowd)
+        objects.append((name, box, crowd, item.area or None, None if crowd else name, item.segmentation))
+    if objects:
+        entry.names, entry.boxes, entry.crowd, entry.areas, known, shapes = zip(*objects, strict=True)
+        entry.mask = outlines_of(known, shapes, entry.boxes)
