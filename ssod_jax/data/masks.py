@@ -73,7 +73,7 @@ class OutlineMask:
 
     @property
     def stamp(self) -> bytes:
-        return zlib.crc32(b"".join(self.outlines.shapes), zlib.crc32(repr(list(self.outlines.names)).encode())).to_bytes(4)
+        return zlib.crc32(b"".join([repr(list(self.outlines.names)).encode(), *self.outlines.shapes])).to_bytes(4)
 
     def read(self) -> Mask:
         """Smaller objects lie on top, and unknown regions beneath them all."""

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from ssod_jax.errors import UserError
@@ -60,14 +61,28 @@ def _probe_or_problem(path: str) -> Probe | str:
         return str(error)
 
 
+def _request_ends(path: str) -> None:
+    """Has the system start reading what a probe will want. A disk serves many such requests as quickly as one."""
+    with suppress(OSError):  # The probe will name the fault.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            for start in (0, max(os.fstat(descriptor).st_size - STAMPED_BYTES, 0)):
+                os.posix_fadvise(descriptor, start, 2 * STAMPED_BYTES, os.POSIX_FADV_WILLNEED)
+        finally:
+            os.close(descriptor)
+
+
 def probe_all(paths: Sequence[str]) -> list[Probe | str]:
     """A probe or a problem for each path. Threads hide a slow disk but slow a quick one, so they run only on waits."""
     results: list[Probe | str] = []
     waiting = False
     with ThreadPoolExecutor(THREADS) as pool:
         for start in range(0, len(paths), CHUNK):
-            wall, busy = time.perf_counter(), time.process_time()
-            results += (pool.map if waiting else map)(_probe_or_problem, paths[start : start + CHUNK])
+            chunk, wall, busy = paths[start : start + CHUNK], time.perf_counter(), time.process_time()
+            if hasattr(os, "posix_fadvise") and not waiting:
+                for path in chunk:
+                    _request_ends(path)
+            results += (pool.map if waiting else map)(_probe_or_problem, chunk)
             waiting = time.perf_counter() - wall > 3 * (time.process_time() - busy)
     return results
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -69,6 +70,7 @@ def test_polygons_runs_and_crowds_are_drawn_as_pycocotools_draws_them(tmp_path):
     (example,) = load(coco_json(tmp_path / "x.json", {1: "a.jpg"}, annotations, {1: "cat", 2: "dog"})).split("all")
     inside = oracle.decode(oracle.frPyObjects([triangle], 60, 80))[..., 0] > 0
     np.testing.assert_array_equal(example.mask.read(), np.select([small > 0, inside, crowd], [2, 1, 255]))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(example)).mask.read(), example.mask.read())  # As workers.
     assert example.trainable.tolist() == [True, True, False]
     assert example.areas.tolist() == [100, 1200, 1800]
 
