@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ssod_jax.data.dataset import CocoIds, Dataset, canonical_split
-from ssod_jax.data.sources import open_dataset
+from ssod_jax.data.sources import absolute_source, open_dataset
 from ssod_jax.data.splits import training_splits
 from ssod_jax.errors import UserError
 from ssod_jax.types import Example
@@ -51,11 +51,18 @@ def run_split(
 ) -> Split:
     """The split `name` of the dataset at `source`. "holdout" names the images that the run held out.
 
-    The defaults are the run's own dataset, its validation images, and its choice of classes.
+    The defaults are the run's own dataset, its validation images, and its choice of classes. Naming its own
+    dataset changes none of them: its `val` may be what the run trained on.
     """
     data = run.config.data
-    dataset = open_dataset(source or data.source, classes=classes or data.classes, lenient=bool(source) and not classes)
-    if source and name != HOLDOUT:
+    own = not source or absolute_source(source) == data.source
+    try:
+        dataset = open_dataset(source or data.source, classes=classes or data.classes, lenient=not (own or classes))
+    except UserError as error:
+        if source or classes:
+            raise
+        raise UserError(f"{error} If the run's dataset has moved, pass --data.") from error
+    if not own and name != HOLDOUT:
         return dataset_split(dataset, name)
     train, val = training_splits(dataset, data.train_split, data.val_split, data.holdout)
     held_out = val is not None and val[0] in dataset.split(data.train_split)

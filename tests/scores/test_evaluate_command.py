@@ -144,6 +144,17 @@ def test_a_runs_default_split_is_what_it_held_out(trained_run):
         run_split(trained_run, name="holdout")
 
 
+def test_naming_the_runs_own_dataset_does_not_score_what_it_trained_on(trained_run):
+    run = replace(trained_run, config=override(trained_run.config, {"data.train_split": "trainval"}))
+    assert run_split(run, run.config.data.source).name == "holdout"
+
+
+def test_a_moved_dataset_is_explained(trained_run, tmp_path):
+    run = replace(trained_run, config=override(trained_run.config, {"data.source": str(tmp_path / "gone")}))
+    with pytest.raises(ssod_jax.UserError, match=r"no dataset at .* pass --data"):
+        run_split(run)
+
+
 def test_a_runs_merges_apply_to_another_dataset(trained_run, voc):
     config = override(trained_run.config, {"data.classes": ("pet=dog+cat", "horse")})
     assert run_split(replace(trained_run, config=config), str(voc)).dataset.classes == ("pet",)
