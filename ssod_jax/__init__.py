@@ -33,6 +33,8 @@ def train(config: ConfigDict, workdir: str | Path) -> Run:
 def load(model: str | Path, checkpoint: str | int = "best") -> Predictor:
     """Opens a run folder or an exported file. Call the result on a path, an array, a PIL image or a list of them."""
     if Path(model).is_file():
+        if checkpoint != "best":
+            raise UserError(f"{model} holds one set of weights. Choose the checkpoint when exporting.")
         from ssod_jax.runtime.onnx import open_exported
 
         return open_exported(Path(model))

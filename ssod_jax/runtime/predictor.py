@@ -47,7 +47,8 @@ class Lanes(NamedTuple):
 
 
 def read_picture(picture: Any) -> Image:
-    return picture.read() if hasattr(picture, "read") and hasattr(picture, "name") else as_image(picture)
+    """An `ImageSource` reads as pixels, and an open file as bytes."""
+    return as_image(picture.read() if hasattr(picture, "read") else picture)
 
 
 class Predictor:

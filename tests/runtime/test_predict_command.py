@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import PIL.Image
 import pytest
 from halves import red_left, write_model, write_video
 
+import ssod_jax
 from ssod_jax.cli import main
 from ssod_jax.runtime.onnx import FORMAT_KEY
 from ssod_jax.runtime.video import Frame, Video, VideoWriter
@@ -133,6 +135,7 @@ def test_exported_files_need_only_the_documented_packages(tmp_path):
 import os, sys
 sys.modules.update(dict.fromkeys("jax jaxlib flax grain optax orbax onnx rich scipy ml_collections matplotlib".split()))
 os.environ.pop("ORT_DISABLE_TELEMETRY")
+import ssod_jax
 from ssod_jax.cli import main
 assert main("predict model.onnx a.png clip.mp4 --out=out".split()) == 0
 assert main("benchmark model.onnx a.png --seconds=0.01 --threads=1".split()) == 0
@@ -152,3 +155,20 @@ def test_a_run_draws_masks(trained_run, tmp_path):
     with PIL.Image.open("out/scene.mask.png") as mask:
         assert mask.mode == "P" and np.asarray(mask).shape == image.shape[:2]
         np.testing.assert_array_equal(mask, trained_run.predictor()(image, maps=True).maps["mask"])
+
+
+def test_an_exported_file_has_no_other_checkpoint(capsys):
+    assert main(["predict", "model.onnx", "a.png", "--checkpoint=last"]) == 1
+    assert "when exporting" in capsys.readouterr().err
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert main(["predict", "model.onnx", save(tmp_path / "café.png").name]) == 0
+    assert terminal.buffer.getvalue() == b"caf\\xe9.png: 1 red\n"
+
+
+def test_an_open_file_is_a_picture(tmp_path):
+    detector = ssod_jax.load("model.onnx")
+    with (tmp_path / "a.png").open("rb") as file:
+        assert detector(file).boxes.tolist() == detector("a.png").boxes.tolist() == [[0, 0, 32, 48]]

@@ -114,7 +114,7 @@ def test_recognition_names_the_whole_image():
 def test_weak_windows_vote_whatever_the_threshold():
     predictor = Predictor(None, replace(HALVES, input=Slide(16, 8), merge=Vote(0.6, 3)))
     candidates = {"boxes": np.float32([[-2, 5, 20, 25]] * 3), "scores": np.float32([[0.9], [0.9], [0.3]])}
-    found = predictor.detections(candidates, 100, 100, threshold=0.6)
+    found = predictor.detections(candidates, 100, 100, threshold=0.5)
     np.testing.assert_allclose(found.boxes, [[0, 5, 20, 25]], atol=1e-4)
 
 
