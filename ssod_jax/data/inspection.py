@@ -1,6 +1,5 @@
 """The figures and the contact sheet behind `ssod inspect`."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from jaxtyping import Bool
 from ssod_jax.data.dataset import Dataset
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.probing import duplicates
+from ssod_jax.data.splits import spread
 from ssod_jax.ops.boxes import sizes
 from ssod_jax.runtime.drawing import draw_boxes, draw_mask
 from ssod_jax.types import Example, Image, Sample
@@ -69,9 +69,8 @@ def object_sizes(examples: Sequence[Example], input_size: int | None) -> dict[st
 
 
 def matchable_share(examples: Sequence[Example], matchable: Callable[[Example], Bool[np.ndarray, " n"]]) -> float:
-    usable = [example for example in examples if example.trainable.any()]
-    spread = usable[:: math.ceil(len(usable) / MATCHED_IMAGES)]
-    return float(np.concatenate([matchable(example)[example.trainable] for example in spread]).mean())
+    usable = spread([example for example in examples if example.trainable.any()], MATCHED_IMAGES)
+    return float(np.concatenate([matchable(example)[example.trainable] for example in usable]).mean())
 
 
 def contact_sheet(sampler: "Sampler", classes: Sequence[str], seed: int) -> Image:

@@ -19,6 +19,12 @@ def stable_fraction(name: str, purpose: str) -> float:
     return int.from_bytes(digest) / 2**48
 
 
+def spread(examples: Sequence[Example], most: int) -> list[Example]:
+    """Up to `most` of them, taken evenly, since a split is often sorted by class or by scene."""
+    count = min(most, len(examples))
+    return [examples[index * len(examples) // count] for index in range(count)]
+
+
 def training_splits(
     dataset: Dataset, train_split: str, val_split: str, holdout: float
 ) -> tuple[Sequence[Example], Sequence[Example] | None]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from ssod_jax.data.splits import spread
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation import detect
@@ -39,11 +40,6 @@ class Exported:
     float_scores: dict[str, float] | None = None
     int8_scores: dict[str, float] | None = None
     """Both are measured only for int8, and only where there is a validation split."""
-
-
-def _spread(examples: Sequence[Example], most: int) -> list[Example]:
-    """Taken evenly, since a split is often sorted by class or by scene."""
-    return [examples[index] for index in np.linspace(0, len(examples) - 1, min(most, len(examples)), dtype=int)]
 
 
 def _splits(run: Run, data: str | None) -> tuple[Sequence[Example], Sequence[Example] | None]:
@@ -81,7 +77,7 @@ def export(
     train, val = _splits(run, data)
     variables, description = run.variables(checkpoint), run.description
     target.parent.mkdir(parents=True, exist_ok=True)
-    images = [example.image.read() for example in _spread(train, CHECKED_IMAGES)]
+    images = [example.image.read() for example in spread(train, CHECKED_IMAGES)]
     in_jax = Network(build_detector(run.config, run.classes, for_platform("float32", training=False)))
     expected = all_candidates(in_jax.predictor(variables, description), images)
 
@@ -96,11 +92,11 @@ def export(
             whole.replace(target)
             return Exported(len(images), difference)
 
-        calibration = _spread(train, CALIBRATION_IMAGES)
+        calibration = spread(train, CALIBRATION_IMAGES)
         log.info("Calibrating on %d training images.", len(calibration))
         quantise(model, _inputs(calibration, description), small, last_layers)
         difference = check_agreement(expected, all_candidates(open_exported(small), images), int8=True)
-        scored, scores = _spread(val or (), SCORED_IMAGES), []
+        scored, scores = spread(val or (), SCORED_IMAGES), []
         if scored:
             log.info("Scoring float32 and int8 on %d validation images.", len(scored))
             scores = [figures(scored, detect(open_exported(path), scored), description) for path in (whole, small)]

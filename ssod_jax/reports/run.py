@@ -3,9 +3,9 @@
 import logging
 from pathlib import Path
 
-import numpy as np
 from markupsafe import Markup
 
+from ssod_jax.data.splits import spread
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.models import evaluate
 from ssod_jax.evaluation.names import figure_name, percent, protocol
@@ -63,7 +63,7 @@ def _not_measured(run: Run, reason: str) -> Markup:
 def _samples(predictor: Predictor, split: Split) -> Markup:
     """Evenly spread, so that they are typical. Images with true masks come first."""
     examples = [e for e in split.examples if e.mask] or [e for e in split.examples if len(e.labels)]
-    chosen = [examples[place] for place in np.unique(np.linspace(0, len(examples) - 1, SAMPLES, dtype=int))]
+    chosen = spread(examples, SAMPLES)
     found = predictor([example.image for example in chosen], maps=True)
     has_maps = bool(found[0].maps)
     cards = [
