@@ -16,6 +16,8 @@ import numpy as np
 from ssod_jax.errors import UserError
 from ssod_jax.types import Batch, Sample
 
+STOP_SECONDS = 5.0
+
 
 class Sampler(Protocol):
     """Makes one epoch's samples. It is pickled to the workers, and computes nothing in JAX."""
@@ -57,15 +59,21 @@ class Batches:
     def stream(self, start: int, workers: int) -> Iterator[Iterator[Batch]]:
         """Prefetches from step `start` on, in `workers` processes or, with none, in a thread."""
         steps = grain.MapDataset.range(start, 2**40).map(self.at)
-        dataset = steps.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=2 if workers else 4))
+        dataset = steps.to_iter_dataset(grain.ReadOptions(0, 0) if workers else grain.ReadOptions(1, 4))
         if workers:
             options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
             dataset = dataset.mp_prefetch(options, worker_init_fn=_follow_parent)
-        iterator = iter(dataset)
+        others, iterator = set(multiprocessing.active_children()), iter(dataset)
         try:
             yield _explaining_deaths(iterator) if workers else iterator
         finally:
-            iterator.close()
+            # Grain would wait 25 s for each worker that does not stop, one after another. They hold nothing to save.
+            closing = threading.Thread(target=iterator.close, daemon=True)
+            closing.start()
+            closing.join(STOP_SECONDS)
+            for worker in set(multiprocessing.active_children()) - others:
+                if worker.name.startswith("grain"):
+                    worker.kill()
 
 
 def _follow_parent(*_: int) -> None:

@@ -30,6 +30,8 @@ from ssod_jax.types import Batch, Example
 
 log = logging.getLogger(__name__)
 
+LEAST_WARMUPS = 15
+"""A length given in epochs lasts at least this many warm-ups, or a small dataset would hardly be learnt."""
 BUDGET_USED = 0.975
 """The share of `train.minutes` that is planned for. The rest covers the last save and uneven steps."""
 
@@ -70,7 +72,8 @@ class Session:
         self.metrics: MetricsLog | None = None
         if config.train.steps or not config.train.minutes:
             batches = config.train.epochs * len(self.trainer.batches.sampler) / config.train.batch_size
-            manifest.plan = Plan(config.train.steps or math.ceil(batches), config.train.evaluations)
+            least = LEAST_WARMUPS * config.optimizer.warmup_steps
+            manifest.plan = Plan(config.train.steps or max(math.ceil(batches), least), config.train.evaluations)
 
     @property
     def seconds(self) -> float:

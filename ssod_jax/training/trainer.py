@@ -1,6 +1,5 @@
 """The compiled parts of a run, and its state: created, stepped, saved and restored."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from ssod_jax.nn.compute import for_platform
 from ssod_jax.runs.checkpoints import Shelf
 from ssod_jax.runs.devices import Layout, jit
 from ssod_jax.runs.variables import abstract_variables
+from ssod_jax.runtime.overlap import usable_cores
 from ssod_jax.training.state import State, create_state, starting_variables
 from ssod_jax.training.step import Figures, Update
 from ssod_jax.types import Batch, Example
@@ -52,7 +52,7 @@ class Trainer:
         """By default, processes feed an accelerator, and a thread feeds a CPU, whose cores are busy anyway."""
         if self.config.data.workers >= 0:
             return self.config.data.workers
-        return 0 if jax.default_backend() == "cpu" else min((os.cpu_count() or 1) - 1, MOST_WORKERS)
+        return 0 if jax.default_backend() == "cpu" else min(usable_cores() - 1, MOST_WORKERS)
 
     def _state_of(self, variables: Variables) -> State:
         def start_optimizer(trained: dict[str, Any]) -> Any:  # All zeros, which need no compiling.

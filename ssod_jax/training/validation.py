@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ssod_jax.data.pipeline import Batches
+from ssod_jax.data.splits import spread
 from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.evaluation import detect
 from ssod_jax.evaluation.scoring import choose_threshold, figures
@@ -46,8 +47,7 @@ class Validation:
         self, detector: Detector, examples: Sequence[Example], limit: int, batch_size: int, layout: Layout
     ) -> None:
         """Uses at most `limit` images, evenly spread through `examples`; 0 means all."""
-        count = min(limit or len(examples), len(examples))
-        self.examples = [examples[index * len(examples) // count] for index in range(count)]
+        self.examples = spread(examples, limit or len(examples))
         self.description, self.network = detector.description, Network(detector)
         sampler = detector.sampler(self.examples, augment=False)
         batches = Batches(sampler, batch_size, 0, jax.process_index(), jax.process_count())

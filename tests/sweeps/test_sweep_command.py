@@ -125,7 +125,7 @@ def test_another_reporting_split_or_rescore_scores_again(sweep, ran):
         (seeds(0), "--report-split=train", ["shares images with training"]),
         (seeds(0), "--report-metric=voc7_map", ["mean 'voc07_map'"]),
         (SEARCH, "--config.data.val_split=none", ["guided by validation"]),
-        ("TRIALS = 2\nspace = lambda: {'train.batch_size': CategoricalDistribution([4, 0])}", "", ["above 0"]),
+        ("TRIALS = 2\nspace = lambda: {'train.batch_size': CategoricalDistribution([4, 0])}", "", ["at least 1"]),
         ("TRIALS = 2\nspace = lambda: {'seed': (0, 9)}", "", ["optuna.distributions"]),
     ],
 )

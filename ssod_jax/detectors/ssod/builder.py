@@ -1,10 +1,11 @@
 """From a config to an `Ssod`."""
 
-from collections.abc import Collection
+import math
 
 from ml_collections import ConfigDict
 
 from ssod_jax.data.augment import CROPS, Augmentation
+from ssod_jax.detectors.limits import check_limits, choice
 from ssod_jax.detectors.ssod.aligned import Aligned
 from ssod_jax.detectors.ssod.detector import Ssod
 from ssod_jax.detectors.ssod.grid import level_sides
@@ -12,37 +13,52 @@ from ssod_jax.detectors.ssod.hourglass import Hourglass
 from ssod_jax.detectors.ssod.multibox import MultiBox
 from ssod_jax.detectors.ssod.network import Network, Prediction
 from ssod_jax.detectors.ssod.segmentation import Segmentation
-from ssod_jax.errors import UserError, unknown
+from ssod_jax.errors import UserError
 from ssod_jax.nn.compute import Compute
 from ssod_jax.nn.resnet import BLOCKS, ResNet
 from ssod_jax.runtime.description import Description, Stretch, Suppress
 from ssod_jax.types import IGNORE
 
 HEADS: dict[str, type[MultiBox | Aligned]] = {"multibox": MultiBox, "aligned": Aligned}
-IMAGE_SIZES = range(32, 2049)
-
-
-def _choice(config: ConfigDict, key: str, choices: Collection[str]) -> str:
-    if config[key] not in choices:
-        raise unknown(key, config[key], choices)
-    return config[key]
+LIMITS = {
+    "data.image_size": (32, 2048),
+    "model.backbone_width": (1, 256),
+    "model.frozen_stages": (0, 5),
+    "model.down_width": (1, 4096),
+    "model.down_repeats": (1, 32),
+    "model.up_width": (1, 4096),
+    "model.segmentation_width": (1, 1024),
+    "model.head_depth": (0, 8),
+    "augment.zoom": (0.1, 10),
+    "augment.aspect": (1, 4),
+    "augment.colour": (0, 2),
+    "augment.mosaic": (0, 1),
+    "loss.box_weight": (0, math.inf),
+    "loss.segmentation_weight": (0, math.inf),
+    "optimizer.backbone_rate": (0, math.inf),
+    "optimizer.head_rate": (0, math.inf),
+    "predict.nms_iou": (0, 1),
+    "predict.min_score": (0, 0.99),
+    "predict.max_detections": (1, 10_000),
+}
 
 
 def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Ssod:
+    check_limits(config, LIMITS)
     model, size = config.model, config.data.image_size
-    attention = _choice(config, "model.attention", ("spatial", "none")) != "none"
-    segmentation = _choice(config, "model.segmentation", ("joint", "none")) != "none"
-    _choice(config, "augment.crop", CROPS)
-    if size not in IMAGE_SIZES:
-        raise UserError(f"data.image_size is {size}; SSOD takes {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]} pixels.")
+    attention = choice(config, "model.attention", ("spatial", "none")) != "none"
+    segmentation = choice(config, "model.segmentation", ("joint", "none")) != "none"
+    choice(config, "augment.crop", CROPS)
+    if len(config.augment.zoom) != 2 or config.augment.zoom[0] > config.augment.zoom[1]:
+        raise UserError(f"augment.zoom takes the least and the most, such as 0.7,1.4, not {config.augment.zoom}.")
     if segmentation and len(classes) >= IGNORE:
         raise UserError(f"Masks hold {IGNORE - 1} classes, not {len(classes)}. Set --config.model.segmentation=none.")
-    head = HEADS[_choice(config, "model.head", HEADS)](size, level_sides(size, 3 + len(model.down_repeats)))
+    head = HEADS[choice(config, "model.head", HEADS)](size, level_sides(size, 3 + len(model.down_repeats)))
     # Random weights are not worth freezing or sparing.
     pretrained = model.weights not in ("", "none")
     network = Network(
         ResNet(
-            _choice(config, "model.backbone", BLOCKS),
+            choice(config, "model.backbone", BLOCKS),
             compute,
             model.backbone_width,
             frozen_stages=model.frozen_stages if pretrained or config.init_from else 0,
@@ -58,7 +74,7 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
         classes=classes,
         input=Stretch(size),
         merge=Suppress(config.predict.nms_iou),
-        metric=_choice(config, "predict.metric", ("voc07_map", "voc12_map", "coco_ap", "coco_ap50")),
+        metric=choice(config, "predict.metric", ("voc07_map", "voc12_map", "coco_ap", "coco_ap50")),
         min_score=config.predict.min_score,
         max_detections=config.predict.max_detections,
     )

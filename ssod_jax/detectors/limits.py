@@ -1,0 +1,23 @@
+"""Refusing config values that a builder or the trainer cannot use, by the key's name."""
+
+import math
+from collections.abc import Collection, Mapping
+
+from ml_collections import ConfigDict
+
+from ssod_jax.errors import UserError, unknown
+
+
+def check_limits(config: ConfigDict, limits: Mapping[str, tuple[float, float]]) -> None:
+    """`limits` gives each key's least and most. For a key that holds a list, they apply to each entry."""
+    for key, (least, most) in limits.items():
+        values = config[key] if isinstance(config[key], tuple) else (config[key],)
+        if not all(isinstance(value, int | float) and least <= value <= most for value in values):
+            allowed = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+            raise UserError(f"{key} must be {allowed}, not {config[key]}.")
+
+
+def choice(config: ConfigDict, key: str, choices: Collection[str]) -> str:
+    if config[key] not in choices:
+        raise unknown(key, config[key], choices)
+    return config[key]
