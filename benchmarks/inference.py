@@ -127,7 +127,7 @@ def main() -> None:
 
         ours = time_ours("small", models["small"], args.video, seconds)
         if args.peers:
-            size = ssod_jax.load(models["small"]["int8", "int8+last"]).description.input.size
+            size = ssod_jax.load(models["small"]["int8"]).description.input.size
             print_ratios(ours, "YOLO26n", time_peer(args, "YOLO26n", size), ["int8", "int8+last"])
             time_peer(args, "SSDlite320", 320)
         time_starts(models["small"]["int8"], args.video, args.workdir / "frame.jpg")
