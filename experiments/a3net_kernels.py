@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from ssod_jax import preset
 from ssod_jax.detectors.a3net.layers import Layer, multiplications
+from ssod_jax.runs.config import load_config
 from ssod_jax.sweeps import Report
 
 BUDGET = 1_000_000
@@ -40,10 +41,8 @@ REPORT = Report(split="test", names=VARIANTS)
 
 
 def get_config() -> ConfigDict:
-    config = preset("a3net")
-    config.data.holdout = 0.05
-    config.optimizer.orthogonal = False  # With kernels this wide it would double the time of a step.
-    config.train.update(epochs=3.0, evaluations=1)
+    config = load_config(Path(__file__).parents[1] / "configs" / "a3net_gtsrb.py")
+    config.train.epochs = 3.0
     return config
 
 

@@ -45,7 +45,7 @@ def a3net() -> ConfigDict:
     config.recognition.update(per_sample=8, zoom=1.15)
     config.patches.update(per_sample=3, block=2, background=0.0, hard_negatives=2, scene=26)
     config.augment.update(zoom=1.4, aspect=1.2, rotation=10.0, light=1.0, blur=1.0, backdrop=0.5)
-    config.loss.update(box_weight=4.0, background_weight=2.0)
+    config.loss.update(box_weight=4.0, background_weight=3.0)
     config.predict.min_score = 0.2
     config.optimizer.update(learning_rate=2e-3, schedule="linear", warmup_steps=100)
     config.optimizer.update(weight_decay=0.1, clip_norm=2.0, ema=0.998, orthogonal=True)

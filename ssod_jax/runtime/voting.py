@@ -7,6 +7,9 @@ from ssod_jax.ops.boxes import iou, sizes
 from ssod_jax.runtime.description import Vote
 from ssod_jax.types import Boxes
 
+VOTERS = 4
+"""The windows that are trained to answer for one object."""
+
 
 def vote(
     boxes: Boxes, scores: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"], rule: Vote
@@ -14,7 +17,7 @@ def vote(
     """One detection for each group of at least `rule.votes` boxes, best first.
 
     The best unused box gathers the unused boxes of its class that overlap it by more than `rule.iou`. The group's box
-    is their mean, weighted by score. Its score is the mean of the best `rule.votes`, so one sure window is not enough.
+    is their mean, weighted by score. Its score is the mean of the best `VOTERS`, with 0 for any that is missing.
     Boxes that overlap the leader by half as much are poorer views of the same object, and form no second group.
     """
     # In order of their left edges, the boxes that can overlap any one box form a short run.
@@ -39,6 +42,6 @@ def vote(
             groups.append(group)
 
     merged = np.array([np.average(boxes[group], axis=0, weights=scores[group] + 1e-9) for group in groups], np.float32)
-    agreed = np.array([np.sort(scores[group])[-rule.votes :].mean() for group in groups], np.float32)
+    agreed = np.array([np.sort(scores[group])[-VOTERS:].sum() / VOTERS for group in groups], np.float32)
     best = np.argsort(-agreed, kind="stable")
     return merged.reshape(-1, 4)[best], agreed[best], labels[[group[0] for group in groups]][best]

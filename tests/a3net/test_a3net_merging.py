@@ -19,7 +19,7 @@ def voted(lefts, scores=None, labels=None):
 
 def test_three_agreeing_boxes_are_averaged_and_two_are_dropped():
     boxes, scores, labels = voted([0, 2, 7, 200, 201], labels=[1] * 5)
-    assert (boxes.tolist(), scores.tolist(), labels.tolist()) == ([[3, 0, 43, 40]], [1], [1])
+    assert (boxes.tolist(), scores.tolist(), labels.tolist()) == ([[3, 0, 43, 40]], [0.75], [1])
 
 
 @pytest.mark.parametrize(("lefts", "labels"), [([], None), ([0, 0, 11], None), ([0, 0, 0], [0, 0, 1])])
@@ -30,7 +30,7 @@ def test_no_group_without_enough_overlapping_boxes_of_one_class(lefts, labels):
 def test_one_sure_window_ranks_below_three_fairly_sure_ones():
     boxes, scores, _ = voted([0, 0, 0, 90, 90, 90, 90], [1, 0.25, 0.25, 0.8, 0.7, 0.6, 0.2])
     assert boxes[:, 0] == pytest.approx([90, 0])
-    assert scores == pytest.approx([0.7, 0.5])
+    assert scores == pytest.approx([0.575, 0.375])
 
 
 def test_an_object_is_found_once_and_its_neighbour_too():
@@ -46,7 +46,7 @@ def test_the_sorted_search_misses_no_neighbour():
     for leader in np.argsort(-scores):
         if unused[leader] and (group := (overlaps[leader] > 0.6) & unused).sum() >= 3:
             unused &= overlaps[leader] <= 0.3
-            expected.append(np.sort(scores[group])[-3:].mean())
+            expected.append(np.sort(scores[group])[-4:].sum() / 4)
     assert vote(boxes, scores, np.zeros(400, int), RULE)[1] == pytest.approx(sorted(expected, reverse=True))
 
 

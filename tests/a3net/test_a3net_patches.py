@@ -61,7 +61,7 @@ def test_four_windows_answer_for_an_object_and_decode_to_its_box():
 
 @pytest.mark.parametrize(
     ("side", "wanted", "answer"),
-    [(10, True, BACKGROUND), (20, True, IGNORED), (120, True, IGNORED), (50, False, IGNORED)],
+    [(10, True, BACKGROUND), (24, True, IGNORED), (120, True, IGNORED), (50, False, IGNORED)],
 )
 def test_objects_out_of_range_or_difficult_are_not_targets(side, wanted, answer):
     labels, _ = targets(side, wanted)
@@ -87,6 +87,15 @@ def test_the_papers_patches_are_jittered_by_up_to_the_total_stride():
     shifts = np.array([32 * sample["terms"][0, 0, 0, :2] for sample in drawn if sample["labels"].item() == 1])
     assert 70 < len(shifts) < 140
     assert -16 <= shifts.min() < -15 and 15 < shifts.max() <= 16
+
+
+def test_scenes_call_no_object_background_however_they_are_turned():
+    finder = detector(**{"augment.light": 0, "augment.rotation": 0, "augment.zoom": 1})
+    for sample in samples(finder.sampler([frame((150, 100, 210, 160))], augment=True), 30):
+        at_centres = sample["scene_image"][54:-53:16, 54:-53:16, 0]
+        on_object = abs(at_centres - np.median(at_centres)) > 127
+        middle = np.argwhere(on_object).mean(axis=0).round().astype(int)
+        assert sample["scene_labels"][tuple(middle)] != BACKGROUND
 
 
 def test_a_sample_is_the_same_with_a_warm_cache_a_cold_one_or_none():

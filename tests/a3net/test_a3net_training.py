@@ -63,6 +63,7 @@ def test_rtsd_keeps_its_thirty_commonest_signs(tmp_path):
 
 def test_the_kernel_experiment_compares_networks_of_equal_cost():
     experiment = load_module(ROOT / "experiments" / "a3net_kernels.py")
+    check_config(experiment.get_config())
     for trial in experiment.sweep():
         layers = parse_layers(trial["recognition.layers"], 32, ("layers", "size"))
         assert multiplications(layers) == pytest.approx(experiment.BUDGET, rel=0.02)

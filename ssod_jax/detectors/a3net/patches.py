@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from ssod_jax.detectors.a3net.cache import PixelCache
 from ssod_jax.detectors.a3net.distortion import Distortion, Grey, Linear, Point, on_backdrop, warp
-from ssod_jax.detectors.a3net.windows import Windows
+from ssod_jax.detectors.a3net.windows import IGNORED, Windows
 from ssod_jax.errors import UserError
 from ssod_jax.ops.boxes import centres, sizes
 from ssod_jax.runtime.resizing import luminance
@@ -21,6 +21,8 @@ LIKELY_SHARE = 0.6
 """The share of scenes centred where the dataset has objects: look-alikes stand there too, and not in the sky."""
 UNWARPED_SHARE = 0.3
 """The share of scenes left as sharp as prediction sees them."""
+ESTRANGED_SHARE = 0.4
+"""The share of scenes made unnatural. Mining soon learns the look-alikes of a few hundred frames by heart."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,14 @@ class Patch(NamedTuple):
     pixels: Grey
     labels: Int[np.ndarray, "y x"]
     terms: Float[np.ndarray, "y x 4"]
+
+
+def estranged(scene: Patch, rng: np.random.Generator) -> Patch:
+    """On its side or upside down, and perhaps a negative. What its objects then are is left open."""
+    turns = int(rng.integers(1, 4))
+    pixels, labels, terms = (np.rot90(array, turns) for array in scene)
+    pixels = np.ascontiguousarray(~pixels if rng.random() < 0.3 else pixels)
+    return Patch(pixels, np.where(labels >= 0, IGNORED, labels), terms)
 
 
 def usable(example: Example, windows: Windows, zoom: float) -> Bool[np.ndarray, " n"]:
@@ -92,6 +102,7 @@ class PatchSampler:
             "terms": np.stack([patch.terms for patch in patches]),
         }
         if recipe.hard_negatives:
+            scene = estranged(scene, rng) if rng.random() < ESTRANGED_SHARE else scene
             sample["scene_image"] = expose(scene.pixels, rng)[..., None]
             sample["scene_labels"], sample["scene_terms"] = scene.labels, scene.terms
         return sample

@@ -10,7 +10,7 @@ from ssod_jax.ops.boxes import AnyArray, from_centres
 BACKGROUND, IGNORED = -1, -2
 SIZE_MARGINS = (0.9, 1.1)
 """Training reaches past the range of sizes by these factors, so that its ends are not borderline cases."""
-SIZE_DOUBT = (0.6, 2.0)
+SIZE_DOUBT = (0.75, 2.0)
 """Only beyond these factors is an object so far out of range that it counts as background."""
 NEAR_MISS_STRIDES, NEAR_MISS_SHARE = 1.5, 0.35
 """A window this near an object, in strides or as a share of its size, is too like a hit to be called background."""
