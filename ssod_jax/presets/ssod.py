@@ -54,7 +54,8 @@ def ssod_small() -> ConfigDict:
     config.model.update(backbone="resnet16", weights="timm/resnet18.a1_in1k", frozen_stages=3, head_depth=0)
     config.model.update(down_width=128, down_repeats=(1,), up_width=128, segmentation_width=32)
     config.augment.update(zoom=(0.75, 1.33), colour=0.3, mosaic=0.0)
-    config.data.image_size = 256
-    config.optimizer.update(learning_rate=4e-3, head_rate=0.075, warmup_steps=30)
+    config.data.image_size = 320
+    config.loss.box_weight = 5.0
+    config.optimizer.update(learning_rate=4e-3, backbone_rate=0.075, head_rate=0.075, warmup_steps=30)
     config.train.update(batch_size=8, epochs=12.0, evaluations=4, val_images=300)
     return config

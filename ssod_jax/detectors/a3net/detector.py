@@ -10,6 +10,7 @@ from ssod_jax.detectors.a3net.network import Pyramid
 from ssod_jax.detectors.a3net.patches import Recipe
 from ssod_jax.detectors.a3net.tasks import BOX_TERMS, YES, Finder, Recogniser
 from ssod_jax.detectors.a3net.windows import Windows
+from ssod_jax.detectors.limits import check_limits
 from ssod_jax.errors import UserError
 from ssod_jax.nn.compute import Compute
 from ssod_jax.runtime.description import Description, Slide, Stretch, TopClass, Vote
@@ -40,14 +41,8 @@ LIMITS = {
 }
 
 
-def _check(config: ConfigDict, key: str, least: float, most: float) -> None:
-    if not least <= config[key] <= most:
-        raise UserError(f"{key} must be from {least:g} to {most:g}, not {config[key]}.")
-
-
 def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Finder | Recogniser:
-    for key, limits in LIMITS.items():
-        _check(config, key, *limits)
+    check_limits(config, LIMITS)
     return (_recogniser if config.data.task == "recognition" else _finder)(config, classes, compute)
 
 
@@ -72,8 +67,8 @@ def _finder(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> F
             "Larger objects need model.layers with a larger window."
         )
     recipe = Recipe(**config.patches.to_dict())
-    _check(config, "patches.scene", recipe.block, math.inf)
-    _check(config, "patches.hard_negatives", 0, (recipe.scene - recipe.block + 1) ** 2)
+    check_limits(config, {"patches.scene": (recipe.block, math.inf)})
+    check_limits(config, {"patches.hard_negatives": (0, (recipe.scene - recipe.block + 1) ** 2)})
     if not recipe.hard_negatives and not recipe.background:
         raise UserError(
             "patches.hard_negatives and patches.background are both 0, so training would see no background."
