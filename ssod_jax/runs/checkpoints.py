@@ -15,7 +15,11 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from ssod_jax.errors import UserError
+from ssod_jax.runs.devices import release_freed_memory
 from ssod_jax.runs.variables import check_arrays
+
+WRITING_GB: Any = 0.25
+"""The most of a tree that is being written at once. Each array is copied several times on its way to the disk."""
 
 
 @contextmanager
@@ -46,7 +50,10 @@ class Shelf:
         self.wait()  # Orbax would too, but with a warning.
         if self._manager is None:
             options = ocp.CheckpointManagerOptions(max_to_keep=self.keep, cleanup_tmp_directories=True)
-            self._manager = ocp.CheckpointManager(self.folder, options=options)
+            handlers: dict[str, Any] = {"record": ocp.JsonCheckpointHandler()}
+            handlers |= {name: ocp.PyTreeCheckpointHandler(save_concurrent_gb=WRITING_GB) for name in trees}
+            self._manager = ocp.CheckpointManager(self.folder, options=options, item_handlers=handlers)
+        release_freed_memory()
         items = {name: ocp.args.PyTreeSave(tree) for name, tree in trees.items()}
         with _explained(self._unsaved):
             self._manager.save(step, args=ocp.args.Composite(record=ocp.args.JsonSave(record), **items), force=True)

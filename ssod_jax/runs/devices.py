@@ -18,6 +18,7 @@ from ssod_jax.nn.compute import quick_to_compile
 from ssod_jax.types import Batch
 
 JOB_VARIABLES = ("JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID")
+GLIBC = platform.libc_ver()[0] == "glibc"
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
@@ -27,7 +28,7 @@ def start() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    if platform.libc_ver()[0] == "glibc":
+    if GLIBC:
         _keep_freed_memory()
 
 
@@ -36,6 +37,12 @@ def _keep_freed_memory() -> None:
     time, and faulting the pages in again can take as long as the arithmetic."""
     for setting, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
         ctypes.CDLL(None).mallopt(setting, value)
+
+
+def release_freed_memory() -> None:
+    """Hands back what `_keep_freed_memory` has kept. Worth it between phases that allocate differently."""
+    if GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _compiler_options() -> dict[str, Any]:
