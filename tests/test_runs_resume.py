@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -21,8 +22,8 @@ from ssod_jax.cli import main
 from ssod_jax.runs.checkpoints import Checkpoints, Shelf
 from ssod_jax.runs.lock import Busy
 from ssod_jax.runs.logs import MetricsLog, read_metrics
-from ssod_jax.runs.manifest import read_manifest
 from ssod_jax.runs.run import Run
+from ssod_jax.training import loop, meter, session
 from ssod_jax.training.trainer import Trainer
 from ssod_jax.training.validation import Validation
 
@@ -132,14 +133,20 @@ def test_the_best_and_the_last_both_survive_and_patience_ends_the_run(tmp_path, 
     assert run.finished and (run.summary["step"], run.summary["best_score"]) == (6, 0.5)
 
 
-def test_a_resumed_run_keeps_the_steps_that_its_minutes_were_turned_into(tmp_path, before_step):
-    config, plans = tiny_config({"train.steps": 0, "train.minutes": 60, "data.val_split": "none"}), []
-    for step in 6, 8:
-        before_step[step] = lambda _: signal.raise_signal(signal.SIGTERM)
-        with pytest.raises(KeyboardInterrupt):
-            train(config, tmp_path)
-        plans.append(read_manifest(tmp_path).plan)
-    assert plans[0] == plans[1] and plans[0].steps > 8
+def test_minutes_are_kept_to_though_the_machine_slows_and_the_run_is_stopped(tmp_path, before_step, monkeypatch):
+    """On a clock that only steps advance: by 1 s each at first, and then by 3 s."""
+    now = [0.0]
+    for module in (loop, meter, session):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    for step in range(1, 300):
+        before_step[step] = lambda _, step=step: now.append(now.pop() + (1 if step < 20 else 3))
+    before_step[25] = lambda _: signal.raise_signal(signal.SIGTERM)
+    config = tiny_config({"train.steps": 0, "train.minutes": 4, "data.val_split": "none", "train.log_every": 1})
+    with pytest.raises(KeyboardInterrupt):
+        train(config, tmp_path)
+    assert 3.8 < train(config, tmp_path).summary["minutes"] <= 4
+    rates = [row["train/learning_rate"] for row in read_metrics(tmp_path)][config.optimizer.warmup_steps :]
+    assert rates == sorted(set(rates), reverse=True) and rates[-1] < rates[0] / 20
 
 
 def test_nothing_compiles_after_the_first_validation_of_a_resumed_run(tmp_path, before_step, caplog):

@@ -1,4 +1,4 @@
-"""SSOD as the paper gives it, and two tuned forms."""
+"""SSOD as the paper gives it, and three tuned forms."""
 
 from ml_collections import ConfigDict
 
@@ -59,4 +59,11 @@ def ssod_small() -> ConfigDict:
     config.loss.box_weight = 6.0
     config.optimizer.update(learning_rate=1e-2, backbone_rate=0.005, head_rate=0.075, warmup_steps=30)
     config.train.update(batch_size=8, epochs=12.0, evaluations=4, val_images=300)
+    return config
+
+
+def ssod_medium() -> ConfigDict:
+    """Hours on a laptop: the small recipe on ResNet-50."""
+    config = ssod_small()
+    config.model.update(backbone="resnet50", weights=ssod().model.weights)
     return config

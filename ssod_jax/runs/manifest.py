@@ -20,11 +20,6 @@ def package_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | installed
 
 
-class Plan(msgspec.Struct, frozen=True):
-    steps: int
-    evaluations: int
-
-
 class _Versioned(msgspec.Struct):
     format_version: int
 
@@ -36,8 +31,6 @@ class Manifest(msgspec.Struct, kw_only=True):
     classes: tuple[str, ...]
     fingerprint: str
     """Of the training and validation examples."""
-    plan: Plan | None = None
-    """Under `train.minutes`, unknown until the warm-up has been timed."""
     versions: dict[str, str] = msgspec.field(default_factory=package_versions)
 
     def write(self, folder: Path) -> None:

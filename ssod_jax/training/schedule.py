@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-
-from ssod_jax.runs.manifest import Plan
+from typing import NamedTuple
 
 DECAYS: dict[str, Callable[[float], float]] = {
     "linear": lambda done: 1 - done,
@@ -15,21 +14,38 @@ EVALUATION_SHARE = 0.1
 """The most of a time budget that goes to validation, though the last step is always validated."""
 
 
+class Plan(NamedTuple):
+    """The schedule is spread evenly over the steps from `since`, when `done` of it had passed, to `steps`."""
+
+    steps: int
+    evaluations: int
+    since: int = 0
+    done: float = 0.0
+
+    def share(self, step: int) -> float:
+        """How much of the schedule has passed after `step` steps."""
+        return self.done + (1 - self.done) * (step - self.since) / (self.steps - self.since)
+
+    def evaluated(self, step: int) -> int:
+        """How many evaluations fall on `step` or before it. They are evenly spaced, and end on the last step."""
+        return math.floor(self.evaluations * self.share(step) + 1e-11)  # Or rounding could put one off.
+
+    def refitted(self, step: int, seconds_left: float, step_seconds: float, evaluation_seconds: float) -> "Plan":
+        """What is left of the schedule, stretched or squeezed to end on time."""
+        for_steps = seconds_left - (self.evaluations - self.evaluated(step)) * evaluation_seconds
+        return Plan(step + max(int(for_steps / step_seconds), 1), self.evaluations, step, self.share(step))
+
+
 def rate_factor(schedule: str, step: int, warmup_steps: int, plan: Plan | None) -> float:
     """For the update that follows `step` finished ones. The warm-up does not depend on the plan, so that it can run
     before there is one."""
     if plan is None or step < warmup_steps:
         return min((step + 1) / max(warmup_steps, 1), 1.0)
-    return DECAYS[schedule]((step - warmup_steps) / (plan.steps - warmup_steps))
+    return DECAYS[schedule](plan._replace(since=max(plan.since, warmup_steps)).share(step))
 
 
-def evaluation_steps(plan: Plan) -> set[int]:
-    """Evenly spaced, ending on the last step."""
-    return {math.ceil(plan.steps * number / plan.evaluations) for number in range(1, plan.evaluations + 1)}
-
-
-def fit_plan(step: int, seconds_left: float, step_seconds: float, evaluation_seconds: float, evaluations: int) -> Plan:
+def first_plan(step: int, seconds_left: float, evaluation_seconds: float, evaluations: int) -> Plan:
+    """Has the evaluations that fit, and a single step until it is refitted."""
     if evaluation_seconds:
         evaluations = max(1, min(evaluations, int(EVALUATION_SHARE * seconds_left / evaluation_seconds)))
-    more = int((seconds_left - evaluations * evaluation_seconds) / step_seconds)
-    return Plan(step + max(more, 1), evaluations)
+    return Plan(step + 1, evaluations, since=step)

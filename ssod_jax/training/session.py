@@ -18,11 +18,11 @@ from ssod_jax.files import write_atomically
 from ssod_jax.runs import devices
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.logs import MetricsLog
-from ssod_jax.runs.manifest import Manifest, Plan
+from ssod_jax.runs.manifest import Manifest
 from ssod_jax.runs.run import SUMMARY_FILE, summarise
 from ssod_jax.training.meter import Meter
 from ssod_jax.training.progress import Display, announce
-from ssod_jax.training.schedule import evaluation_steps, fit_plan, rate_factor
+from ssod_jax.training.schedule import Plan, first_plan, rate_factor
 from ssod_jax.training.signals import stop_requests
 from ssod_jax.training.trainer import Trainer
 from ssod_jax.training.validation import Validation
@@ -32,8 +32,9 @@ log = logging.getLogger(__name__)
 
 LEAST_WARMUPS = 15
 """A length given in epochs lasts at least this many warm-ups, or a small dataset would hardly be learnt."""
-BUDGET_USED = 0.975
-"""The share of `train.minutes` that is planned for. The rest covers the last save and uneven steps."""
+SPARE_SHARE, MOST_SPARE_SECONDS = 0.025, 30
+"""What `train.minutes` keeps back for the last save."""
+REFIT_STEPS = 10
 
 
 class Session:
@@ -59,9 +60,9 @@ class Session:
             self.validation = Validation(detector, val, config.train.val_images, rows, self.trainer.layout)
         self.checkpoints = Checkpoints(folder, config.train.keep)
         self.best = self.checkpoints.best_record()
-        record: dict[str, Any] = {"step": 0, "seconds": 0.0, "window": [], "done": False}
+        record: dict[str, Any] = {"step": 0, "seconds": 0.0, "window": [], "done": False, "stale": 0}
         if steps := self.checkpoints.last.steps:
-            record = self.checkpoints.last.record(steps[-1])
+            record |= self.checkpoints.last.record(steps[-1])
             self.trainer.restore(self.checkpoints.last, steps[-1])
             log.info("Resuming from step %d.", steps[-1])
         else:
@@ -70,10 +71,13 @@ class Session:
         self.meter = Meter(self.trainer.image_ids, record["window"])
         self.saved_at = time.monotonic()
         self.metrics: MetricsLog | None = None
-        if config.train.steps or not config.train.minutes:
+        self.stale = record["stale"]  # Evaluations since the best one.
+        self.timed, self.evaluation_seconds = bool(config.train.minutes and not config.train.steps), 0.0
+        self.plan = Plan(**record["plan"]) if record.get("plan") else None
+        if not self.timed:
             batches = config.train.epochs * len(self.trainer.batches.sampler) / config.train.batch_size
             least = LEAST_WARMUPS * config.optimizer.warmup_steps
-            manifest.plan = Plan(config.train.steps or max(math.ceil(batches), least), config.train.evaluations)
+            self.plan = Plan(config.train.steps or max(math.ceil(batches), least), config.train.evaluations)
 
     @property
     def seconds(self) -> float:
@@ -100,7 +104,7 @@ class Session:
             raise KeyboardInterrupt(f"Stopped, just as {self.folder} finished.")
 
     def _advance(self, batches: Iterator[Batch], display: Display) -> None:
-        optimizer, plan, asked = self.config.optimizer, self.manifest.plan, time.monotonic()
+        optimizer, plan, asked = self.config.optimizer, self.plan, time.monotonic()
         batch = next(batches)
         waited = time.monotonic() - asked
         rate = optimizer.learning_rate * rate_factor(optimizer.schedule, self.step, optimizer.warmup_steps, plan)
@@ -112,32 +116,34 @@ class Session:
             row = self.meter.row(self.config.train.batch_size) | {"learning_rate": rate}
             self._log("train", row)
             display.describe(row)
-        if plan is None:
-            self._plan_when_ready()
-        elif self.validation and self.step in evaluation_steps(plan):
-            self._validate(self.validation, plan)
+        if self.validation and plan and plan.evaluated(self.step) > plan.evaluated(self.step - 1):
+            self._validate(self.validation)
+        if self.timed and not self.done:
+            self._fit_to_budget()
 
-    def _plan_when_ready(self) -> None:
-        """Turns what is left of `train.minutes` into steps, once the warm-up is over or the time nearly is."""
-        budget, train = 60 * self.config.train.minutes * BUDGET_USED, self.config.train
-        if (
-            self.step < self.config.optimizer.warmup_steps
-            and not devices.from_all_hosts(self.seconds > 0.8 * budget)[0]
-        ):
+    def _fit_to_budget(self) -> None:
+        """Turns what is left of `train.minutes` into steps: when the warm-up is over or the time nearly is, and then
+        again and again, since a machine's speed changes."""
+        train = self.config.train
+        budget = 60 * train.minutes - min(60 * train.minutes * SPARE_SHARE, MOST_SPARE_SECONDS)
+        if self.plan is None:
+            warming = self.step < self.config.optimizer.warmup_steps
+            if warming and not devices.from_all_hosts(self.seconds > 0.8 * budget)[0]:
+                return
+        elif self.step % REFIT_STEPS:
             return
         self.meter.settle()
         if len(self.meter.durations) < 2:  # The first step is slower than the rest.
             return
-        evaluation = self.validation.estimate_seconds(self.trainer.state.weights) if self.validation else 0.0
-        times = devices.from_all_hosts([budget - self.seconds, self.meter.step_seconds(), evaluation])
+        if self.validation and not self.evaluation_seconds:
+            self.evaluation_seconds = self.validation.estimate_seconds(self.trainer.state.weights)
+            self.meter.restart_clock()
+        times = devices.from_all_hosts([budget - self.seconds, self.meter.step_seconds(), self.evaluation_seconds])
         left, step_seconds, evaluation = (float(by_host[0]) for by_host in times)
-        self.manifest.plan = fit_plan(self.step, left, step_seconds, evaluation, train.evaluations)
-        if devices.is_leader():
-            self.manifest.write(self.folder)
-            log.info("%g minutes allow %d steps.", train.minutes, self.manifest.plan.steps)
-        self.meter.restart_clock()
+        plan = self.plan or first_plan(self.step, left, evaluation, train.evaluations)
+        self.plan = plan.refitted(self.step, left, step_seconds, evaluation)
 
-    def _validate(self, validation: Validation, plan: Plan) -> None:
+    def _validate(self, validation: Validation) -> None:
         self.meter.settle()
         weights = self.trainer.state.weights
         result = validation(weights) | {"step": self.step}
@@ -149,9 +155,9 @@ class Session:
         if devices.is_leader():
             name = validation.description.metric
             log.info("Step %d: validation %s %.4f (best %.4f)", self.step, name, result["score"], self.best["score"])
-        stale = sum(self.best["step"] < step <= self.step for step in evaluation_steps(plan))
-        if not self.done and 0 < self.config.train.patience <= stale:
-            log.info("Stopping early: no better score in %d evaluations.", stale)
+        self.stale = self.stale + 1 if self.step > self.best["step"] else 0
+        if not self.done and 0 < self.config.train.patience <= self.stale:
+            log.info("Stopping early: no better score in %d evaluations.", self.stale)
             self.done = True
         self.meter.restart_clock()
 
@@ -166,6 +172,7 @@ class Session:
             self.checkpoints.best.wait()  # Or a resumed run could pass this best by.
             state = self.trainer.state
             record = {"step": self.step, "seconds": self.seconds, "window": list(self.meter.window), "done": self.done}
+            record |= {"stale": self.stale, "plan": self.plan and self.plan._asdict()}
             self.checkpoints.last.save(self.step, record, weights=state.weights, state=state.to_tree())
             self.saved_at = time.monotonic()
         if stopping and not self.done:

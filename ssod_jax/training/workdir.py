@@ -54,5 +54,5 @@ def manifest_for(
         changes = ["the dataset's images or labels have changed"]
     if changes:
         raise UserError(f"{folder} holds another run: {'; '.join(changes)}. Choose a new --workdir.")
-    manifest.plan, manifest.versions = stored.plan, stored.versions
+    manifest.versions = stored.versions
     return manifest
