@@ -16,8 +16,8 @@ from ssod_jax import preset
 PROJECT = Path(__file__).resolve().parents[1]
 SSOD = [sys.executable, "-m", "ssod_jax"]
 PARTS = ("ssod_paper", "ssod", "speed", "ablation")
-ABLATION_STEPS = 2200
-"""About ten minutes of two CPU cores."""
+ABLATION_STEPS = 1400
+"""About ten minutes of one CPU core."""
 REHEARSAL = {"train.steps": 3, "train.batch_size": 2, "train.val_images": 4, "data.image_size": 64}
 
 

@@ -140,8 +140,8 @@ def test_minutes_are_kept_to_though_the_machine_slows_and_the_run_is_stopped(tmp
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     for step in range(1, 300):
         before_step[step] = lambda _, step=step: now.append(now.pop() + (1 if step < 20 else 3))
-    before_step[25] = lambda _: signal.raise_signal(signal.SIGTERM)
-    config = tiny_config({"train.steps": 0, "train.minutes": 4, "data.val_split": "none", "train.log_every": 1})
+    before_step[24] = lambda _: signal.raise_signal(signal.SIGTERM)
+    config = tiny_config({"train.steps": 0, "train.minutes": 4, "data.val_split": "none"})
     with pytest.raises(KeyboardInterrupt):
         train(config, tmp_path)
     assert 3.8 < train(config, tmp_path).summary["minutes"] <= 4

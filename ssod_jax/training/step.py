@@ -22,7 +22,7 @@ LEAST_NORM_DECAY = 0.9
 def _averaged(average: Table, latest: Table, decay: float, step: Int[Array, ""] | np.int32) -> Table:
     """A moving average that spans at most the last tenth or so of the steps, so that it also suits a short run."""
     share = 1 - jnp.minimum(decay, (1 + step) / (10 + step))
-    return {name: array + share * (latest[name] - array) for name, array in average.items()}
+    return average | {name: average[name] + share * (array - average[name]) for name, array in latest.items()}
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,11 @@ class Update:
 
         def loss(trained: Table) -> tuple[Float[Array, ""], tuple[Table, Figures]]:
             variables = as_variables(trained | state.frozen | state.statistics)
-            outputs, changed = self.detector.module.apply(variables, batch["image"], train=True, mutable="batch_stats")
+            outputs, after = self.detector.module.apply(variables, batch["image"], train=True, mutable="batch_stats")
             terms = self.detector.loss(outputs, batch)
             total = jnp.asarray(sum(terms.values()))
-            return total, (as_table(dict(changed)), terms | {"loss": total})
+            changed = {name: new for name, new in as_table(dict(after)).items() if new is not state.statistics[name]}
+            return total, (changed, terms | {"loss": total})
 
         gradients, (statistics, figures) = jax.grad(loss, has_aux=True)(state.trained)
         return gradients, statistics, figures
@@ -87,6 +88,5 @@ class Update:
         nothing: Table = optax.tree.zeros_like(state.trained)
         by_part: tuple[Table, Figures]
         gradients, by_part = jax.lax.scan(add_part, nothing, parts)
-        # As an offset from the first part's, so that frozen statistics keep their bits.
-        statistics = jax.tree.map(lambda each: each[0] + (each - each[0]).mean(axis=0), by_part[0])
-        return gradients, statistics, jax.tree.map(jnp.mean, by_part[1])
+        statistics, figures = jax.tree.map(lambda each: each.mean(axis=0), by_part)
+        return gradients, statistics, figures
