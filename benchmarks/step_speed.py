@@ -8,13 +8,17 @@ Our step is the whole update, with matching, loss and optimizer. Batches are alr
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs the card too.
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 from timing import images_per_second
@@ -30,7 +34,8 @@ from ssod_jax.training.trainer import Trainer
 PARTS = ["train", "batch", "single"]
 
 
-def ours(config: ConfigDict, parts: list[str]) -> dict[str, float]:
+def ours(config: ConfigDict, parts: list[str]) -> Callable[[], dict[str, float]]:
+    """Sets up once, for any number of timings."""
     dataset, rows = configured_dataset(config), config.train.batch_size
     trainer = Trainer(config, dataset.classes, dataset.split("trainval"))
     trainer.begin()
@@ -42,27 +47,30 @@ def ours(config: ConfigDict, parts: list[str]) -> dict[str, float]:
     def wait() -> None:
         jax.block_until_ready(outputs)
 
-    figures = {"train": images_per_second(step, wait, rows)} if "train" in parts else {}
-    network, weights = CompiledNetwork(build_detector(config, dataset.classes)).compiled, trainer.state.weights
-    for name, images in (("batch", batch["image"]), ("single", batch["image"][:1])):
+    network = CompiledNetwork(build_detector(config, dataset.classes)).compiled
+    weights = jax.tree.map(jnp.copy, trainer.state.weights)  # A step consumes the state's.
 
-        def forward(images: jax.Array = images) -> None:
-            outputs[0] = network(weights, images, maps=False)
+    def forward(images: jax.Array) -> None:
+        outputs[0] = network(weights, images, maps=False)
 
-        if name in parts:
-            figures[name] = images_per_second(forward, wait, len(images))
-    return figures
+    works = {
+        "train": (step, rows),
+        "batch": (partial(forward, batch["image"]), rows),
+        "single": (partial(forward, batch["image"][:1]), 1),
+    }
+    return lambda: {part: images_per_second(works[part][0], wait, works[part][1]) for part in parts}
 
 
-def theirs(config: ConfigDict, python: str, mode: str) -> dict[str, float]:
+def theirs(config: ConfigDict, parts: list[str], python: str, mode: str) -> dict[str, float]:
     command = [python, str(Path(__file__).with_name("torch_ssod.py")), json.dumps(flatten(config)), mode]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return json.loads(subprocess.run(command + parts, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", help="VOC2007")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="ours: training, or predicting")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="training, or predicting")
+    parser.add_argument("--rounds", type=int, default=1, help="the runtimes take turns, and the medians are given")
     parser.add_argument("presets", nargs="+")
     parser.add_argument("--batch-size", type=int, help="default: the preset's")
     parser.add_argument("--weights", type=Path, help="a folder of NAME.safetensors, in place of the Hub")
@@ -77,9 +85,13 @@ def main() -> None:
         if args.weights:
             config.model.weights = str(args.weights / f"{Path(config.model.weights).name}.safetensors")
         row = {"preset": name, "device": jax.devices()[0].device_kind, "batch_size": config.train.batch_size}
-        print(json.dumps(row | {"runtime": "jax"} | ours(config, args.parts)), flush=True)
-        for mode in args.modes:
-            print(json.dumps(row | {"runtime": f"torch {mode}"} | theirs(config, args.torch, mode)), flush=True)
+        timers = {"jax": ours(config, args.parts)}
+        timers |= {f"torch {mode}": partial(theirs, config, args.parts, args.torch, mode) for mode in args.modes}
+        rounds = [{runtime: timer() for runtime, timer in timers.items()} for _ in range(args.rounds)]
+        for runtime in timers:
+            rates = {part: [each[runtime][part] for each in rounds] for part in args.parts}
+            medians = {part: statistics.median(values) for part, values in rates.items()}
+            print(json.dumps(row | {"runtime": runtime} | medians | {"rounds": rates}), flush=True)
 
 
 if __name__ == "__main__":

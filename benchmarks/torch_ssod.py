@@ -1,6 +1,6 @@
 """SSOD's network in PyTorch, timed for `step_speed.py`. Prints images a second as JSON.
 
-    python torch_ssod.py CONFIG_JSON float32|bfloat16|compiled
+    python torch_ssod.py CONFIG_JSON float32|bfloat16|compiled [train] [batch] [single]
 
 A mean of the outputs stands in for matching and the loss, and there is no clipping or weight average, all of which
 favours PyTorch. It runs channels-last with fused AdamW; `compiled` is bfloat16 under `torch.compile`.
@@ -9,6 +9,7 @@ favours PyTorch. It runs channels-last with fused AdamW; `compiled` is bfloat16 
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -118,7 +119,7 @@ class Ssod(nn.Module):
         return outputs
 
 
-def main(config: dict[str, Any], mode: str) -> None:
+def main(config: dict[str, Any], mode: str, parts: list[str]) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = True
     model = Ssod(config).to(device, memory_format=torch.channels_last)
@@ -140,12 +141,14 @@ def main(config: dict[str, Any], mode: str) -> None:
         return images_per_second(work, getattr(torch, device).synchronize, rows)
 
     model.frozen.eval()
-    figures = {"train": rate(step, rows)}
+    figures = {"train": rate(step, rows)} if "train" in parts else {}
     model.eval()
     with torch.inference_mode():
-        figures |= {"batch": rate(lambda: forward(images), rows), "single": rate(lambda: forward(images[:1]), 1)}
+        for part, some in (("batch", images), ("single", images[:1])):
+            if part in parts:
+                figures[part] = rate(partial(forward, some), len(some))
     print(json.dumps(figures))
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), sys.argv[2])
+    main(json.loads(sys.argv[1]), sys.argv[2], sys.argv[3:])
