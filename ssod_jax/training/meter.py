@@ -49,8 +49,9 @@ class Meter:
             self.last_finish = time.monotonic()
 
     def step_seconds(self) -> float:
-        """Leaves out the earlier steps, which fill caches."""
-        return float(np.mean(list(self.durations)[(len(self.durations) + 1) // 3 :]))
+        """Leaves out the earlier steps, which fill caches, and caps the slowest, since a stall seldom repeats."""
+        recent = np.array(self.durations)[(len(self.durations) + 1) // 3 :]
+        return float(recent.clip(max=np.quantile(recent, 0.95, method="higher")).mean())
 
     def row(self, batch_size: int) -> dict[str, float]:
         """The means since the last row. `data_wait` is the share of that time spent waiting for batches."""
