@@ -33,7 +33,7 @@ def main() -> None:
         axes.set_xticks(ticks, [f"{budget:g}" for budget in ticks])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
-        axes.legend(loc="lower right")
+        axes.legend(loc="upper left")
     figure.savefig(args.picture, dpi=110)
 
 
