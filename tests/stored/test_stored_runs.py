@@ -1,0 +1,41 @@
+"""Runs and an exported file that the first release wrote. Each `.json` holds what that release found in `scene.png`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ssod_jax
+
+STORED = Path(__file__).parent / "format1"
+
+
+def unpacked(name, folder):
+    shutil.unpack_archive(STORED / f"{name}.tar.xz", folder)
+    return folder / name
+
+
+def assert_finds(predictor, name, slack=1):
+    expected = json.loads((STORED / f"{name}.json").read_text())
+    found, count = predictor(STORED / "scene.png", threshold=0), len(expected["names"])
+    assert count and found.names[:count] == expected["names"]
+    np.testing.assert_allclose(found.scores[:count], expected["scores"], atol=1e-4 * slack)
+    np.testing.assert_allclose(found.boxes[:count], expected["boxes"], atol=0.02 * slack)
+    return expected
+
+
+@pytest.mark.parametrize("name", ["aligned", "multibox", "a3net"])
+def test_a_run_predicts_as_it_did(name, tmp_path):
+    predictor = ssod_jax.load(unpacked(name, tmp_path))
+    assert assert_finds(predictor, name)["threshold"] == predictor.description.threshold
+
+
+def test_an_exported_file_predicts_as_it_did():
+    predictor = ssod_jax.load(STORED / "exported.onnx")
+    assert assert_finds(predictor, "exported")["threshold"] == predictor.description.threshold
+
+
+def test_an_unfinished_run_predicts_as_it_did(tmp_path):
+    assert_finds(ssod_jax.load(unpacked("unfinished", tmp_path), "last"), "unfinished")
