@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 import ssod_jax
-from ssod_jax.runtime.images import read_image
+from ssod_jax.io.images import read_image
 
 SIZES = ((640, 480), (1280, 720), (1920, 1080), (3840, 2160), (7680, 4320))
 

@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ssod_jax.runtime.video import Video, VideoWriter
+from ssod_jax.io.video import Video, VideoWriter
 
 SMALL = 120
 """Images to evaluate or predict on, frames of video, or trials. A dataset has three times as many images."""

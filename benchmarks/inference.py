@@ -18,7 +18,7 @@ from typing import Any
 
 import cv2
 
-from ssod_jax.runtime.video import Frame, Video, VideoWriter
+from ssod_jax.io.video import Frame, Video, VideoWriter
 
 SSOD = [sys.executable, "-m", "ssod_jax"]
 PEER_SCRIPT = Path(__file__).with_name("inference_peers.py")
@@ -126,7 +126,7 @@ def main() -> None:
 
         ours = time_ours("small", models["small"], args.video, seconds)
         if args.peers:
-            size = ssod_jax.load(models["small"]["int8"]).description.input.size
+            size = ssod_jax.load(models["small"]["int8"]).spec.input.size
             print_ratios(ours, "YOLO26n", time_peer(args, "YOLO26n", size), ["float32", "int8"])
             time_peer(args, "SSDlite320", 320)
         time_starts(models["small"]["int8"], args.video, args.workdir / "frame.jpg")

@@ -9,10 +9,10 @@ import argparse
 import time
 
 from ssod_jax import preset
+from ssod_jax.backend import compiling
 from ssod_jax.data.pipeline import Batches
 from ssod_jax.data.sources import open_dataset
 from ssod_jax.detectors import build_detector
-from ssod_jax.runs import compiling
 
 BATCH_SIZE = 32
 BATCHES_PER_WORKER = 40

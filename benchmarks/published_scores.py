@@ -14,14 +14,14 @@ import numpy as np
 import PIL.Image
 from defusedxml import ElementTree
 
+from ssod_jax.boxes import area
 from ssod_jax.data.sources import open_dataset
+from ssod_jax.evaluation.metrics.coco import coco_scores
+from ssod_jax.evaluation.metrics.matching import match
+from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
+from ssod_jax.evaluation.metrics.voc import curves, voc_metrics
 from ssod_jax.evaluation.saved import read_detections
 from ssod_jax.evaluation.split import dataset_split
-from ssod_jax.metrics.coco import coco_scores
-from ssod_jax.metrics.matching import match
-from ssod_jax.metrics.tables import Found, Truth
-from ssod_jax.metrics.voc import curves, voc_figures
-from ssod_jax.ops.boxes import area
 
 COCO_100 = ".503647 .696973 .571667 .593252 .557991 .489363 .386813 .593680 .595353 .654764 .603130 .553744"
 
@@ -39,9 +39,11 @@ def voc(objects: np.ndarray, detections: np.ndarray, iou: float) -> list[float]:
     objects[:, -2:] += 1
     detections[:, -2:] += 1
     no, boxes = np.zeros(len(objects), bool), objects[:, 1:]
-    truth = Truth(objects[:, 0].astype(int), no.astype(int), boxes, no, no, area(boxes))
-    found = Found(detections[:, 0].astype(int), np.zeros(len(detections), int), detections[:, 2:], detections[:, 1])
-    figures = voc_figures(curves(match(truth, found, iou)))
+    truth = GroundTruth(objects[:, 0].astype(int), no.astype(int), boxes, no, no, area(boxes))
+    found = DetectionTable(
+        detections[:, 0].astype(int), np.zeros(len(detections), int), detections[:, 2:], detections[:, 1]
+    )
+    figures = voc_metrics(curves(match(truth, found, iou)))
     return [figures["voc12_map"], figures["voc07_map"]]
 
 
@@ -73,7 +75,7 @@ def coco_100(folder: Path) -> list[float | None]:
             PIL.Image.new("L", (image["width"], image["height"])).save(Path(root, image["file_name"]))
         split = dataset_split(open_dataset(f"{root}/val.json"), "all")
     found = read_detections(folder / "dets/sampled_bbox_results.json", split)
-    return list(coco_scores(Truth.of(split.examples), found).figures.values())
+    return list(coco_scores(GroundTruth.of(split.examples), found).figures.values())
 
 
 def main() -> int:

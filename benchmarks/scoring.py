@@ -15,34 +15,36 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from ssod_jax.metrics.coco import coco_scores, to_xywh
-from ssod_jax.metrics.matching import match
-from ssod_jax.metrics.tables import Found, Table, Truth
-from ssod_jax.metrics.voc import curves, voc_figures
-from ssod_jax.ops.boxes import area, centres, from_centres, sizes
+from ssod_jax.boxes import area, centres, from_centres, sizes
+from ssod_jax.evaluation.metrics.coco import coco_scores, to_xywh
+from ssod_jax.evaluation.metrics.matching import match
+from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth, Table
+from ssod_jax.evaluation.metrics.voc import curves, voc_metrics
 
 OBJECTS, DETECTIONS = 7, 100
 """In each image. COCO's validation images have about seven objects."""
 
 
-def made_up(images: int, classes: int) -> tuple[Truth, Found]:
+def made_up(images: int, classes: int) -> tuple[GroundTruth, DetectionTable]:
     """Detections scatter around the objects, a third have a random class, and the closer ones score higher."""
     random, count = np.random.default_rng(0), images * OBJECTS
     boxes = from_centres(random.uniform(100, 500, (count, 2)), np.exp(random.uniform(2.5, 5.5, (count, 2))))
     crowd = random.random(count) < 0.01
-    truth = Truth(np.arange(count) // OBJECTS, random.integers(classes, size=count), boxes, crowd, crowd, area(boxes))
+    truth = GroundTruth(
+        np.arange(count) // OBJECTS, random.integers(classes, size=count), boxes, crowd, crowd, area(boxes)
+    )
     count = images * DETECTIONS
     near = truth[np.arange(count) // DETECTIONS * OBJECTS + random.integers(OBJECTS, size=count)]
     error, size = random.random((count, 1)), sizes(near.boxes)
     shift, stretch = error * random.normal(0, 0.5, (2, count, 2))
     boxes = from_centres(centres(near.boxes) + size * shift, size * np.exp(stretch))
     labels = np.where(random.random(count) < 1 / 3, random.integers(classes, size=count), near.labels)
-    found = Found(near.images, labels, boxes, (1 - error[:, 0]) ** 4 * random.random(count))
+    found = DetectionTable(near.images, labels, boxes, (1 - error[:, 0]) ** 4 * random.random(count))
     return replace(truth, areas=0.6 * truth.areas), found
 
 
-def voc(truth: Truth, found: Found) -> dict[str, float]:
-    return voc_figures(curves(match(truth, found)))
+def voc(truth: GroundTruth, found: DetectionTable) -> dict[str, float]:
+    return voc_metrics(curves(match(truth, found)))
 
 
 def records(table: Table, **columns: np.ndarray) -> list[dict]:

@@ -24,10 +24,10 @@ from ml_collections import ConfigDict
 from timing import images_per_second
 
 from ssod_jax import preset
+from ssod_jax.backend import compiling
+from ssod_jax.config.overrides import flatten
 from ssod_jax.detectors import build_detector
-from ssod_jax.runs import compiling
-from ssod_jax.runs.config import flatten
-from ssod_jax.runs.forward import CompiledNetwork
+from ssod_jax.detectors.forward import CompiledNetwork
 from ssod_jax.runs.run import configured_dataset
 from ssod_jax.training.trainer import Trainer
 

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from ssod_jax.presets import preset
+from ssod_jax import preset
 
 GROUPS = {
     "prohibitory": (0, 1, 2, 3, 4, 5, 7, 8, 9, 10, 15, 16),

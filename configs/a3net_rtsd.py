@@ -5,7 +5,7 @@
 
 from ml_collections import ConfigDict
 
-from ssod_jax.presets import preset
+from ssod_jax import preset
 
 
 def get_config() -> ConfigDict:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from ssod_jax.config.overrides import load_config
 from ssod_jax.detectors.a3net.layers import Layer, multiplications
-from ssod_jax.runs.config import load_config
 from ssod_jax.sweeps import Report
 
 BUDGET = 1_000_000

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from ssod_jax.runs.config import load_config
+from ssod_jax.config.overrides import load_config
 from ssod_jax.sweeps import Report, by_method
 
 VARIANTS = {

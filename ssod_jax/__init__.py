@@ -10,22 +10,22 @@ from ssod_jax.errors import UserError
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
+    from ssod_jax.inference.predictor import Predictor
     from ssod_jax.runs.run import Run
-    from ssod_jax.runtime.predictor import Predictor
 
 __all__ = ["UserError", "load", "preset", "train"]
 
 
 def preset(name: str = "ssod_small") -> ConfigDict:
     """A fresh config to adjust and pass to `train`."""
-    from ssod_jax.presets import preset
+    from ssod_jax.config.presets import preset
 
     return preset(name)
 
 
 def train(config: ConfigDict, workdir: str | Path) -> Run:
     """Trains in `workdir`, continuing the run that is there if it was interrupted."""
-    from ssod_jax.training.loop import train
+    from ssod_jax.training.train import train
 
     return train(config, Path(workdir))
 
@@ -35,7 +35,7 @@ def load(model: str | Path, checkpoint: str | int = "best") -> Predictor:
     if Path(model).is_file():
         if checkpoint != "best":
             raise UserError(f"{model} holds one set of weights. Choose the checkpoint when exporting.")
-        from ssod_jax.runtime.onnx import open_exported
+        from ssod_jax.inference.onnx import open_exported
 
         return open_exported(Path(model))
     if not Path(model).exists():

@@ -17,8 +17,8 @@ from tiny_a3net import tiny_a3net_config
 
 import ssod_jax
 from ssod_jax.cli import main
-from ssod_jax.presets import PRESETS
-from ssod_jax.runs.config import override
+from ssod_jax.config.overrides import override
+from ssod_jax.config.presets import PRESETS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

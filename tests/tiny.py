@@ -1,7 +1,7 @@
 """Configs small enough to train in seconds, through the same code as the real ones."""
 
 from ssod_jax import preset
-from ssod_jax.runs.config import override
+from ssod_jax.config.overrides import override
 
 TINY = {
     "data.source": "scenes:8",

@@ -1,7 +1,7 @@
 """An A3Net that learns eight generated scenes in a few seconds."""
 
 from ssod_jax import preset
-from ssod_jax.runs.config import override
+from ssod_jax.config.overrides import override
 
 TINY_A3NET = {
     "data.source": "scenes:8",

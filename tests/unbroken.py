@@ -12,8 +12,8 @@ TIMINGS = ("minutes", "train/images_per_second", "train/data_wait")
 def stored_bits(run):
     """Every array of the best and last checkpoints, the optimizer's included."""
     bits, checkpoints, handler = {}, Checkpoints(run.path), ocp.PyTreeCheckpointHandler()
-    for shelf, item in (checkpoints.best, "weights"), (checkpoints.last, "weights"), (checkpoints.last, "state"):
-        path = shelf.folder / str(shelf.steps[-1]) / item
+    for manager, item in (checkpoints.best, "weights"), (checkpoints.last, "weights"), (checkpoints.last, "state"):
+        path = manager.folder / str(manager.steps[-1]) / item
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), handler.metadata(path).tree)
         arrays = handler.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
         for name, array in jax.tree.leaves_with_path(arrays):

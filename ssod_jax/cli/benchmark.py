@@ -35,9 +35,9 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--seconds must be above 0.")
     if args.threads is not None:
         keep_to_cores(args.threads)
-    from ssod_jax.runtime.benchmark import measure
-    from ssod_jax.runtime.media import find_media
-    from ssod_jax.runtime.overlap import usable_cores
+    from ssod_jax.inference.benchmark import measure
+    from ssod_jax.io.media import find_media
+    from ssod_jax.io.overlap import usable_cores
 
     files, start = find_media([args.source]), time.perf_counter()
     predictor = ssod_jax.load(args.model)

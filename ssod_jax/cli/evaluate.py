@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import ssod_jax
 from ssod_jax.errors import UserError
-from ssod_jax.files import write_atomically
+from ssod_jax.io.files import write_atomically
 
 if TYPE_CHECKING:
     from ssod_jax.evaluation.split import Split
-    from ssod_jax.runtime.description import Description
+    from ssod_jax.inference.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 
-def choose_split(args: argparse.Namespace, description: Description) -> tuple[str, Split]:
+def choose_split(args: argparse.Namespace, spec: ModelSpec) -> tuple[str, Split]:
     """The dataset's source, and the images to score."""
     from ssod_jax.data.sources import open_dataset
     from ssod_jax.evaluation.split import dataset_split, run_split
@@ -44,7 +44,7 @@ def choose_split(args: argparse.Namespace, description: Description) -> tuple[st
         return args.data or opened.config.data.source, run_split(opened, args.data, args.split, args.classes)
     if not args.data:
         raise UserError("An exported file does not name its dataset. Give one with --data.")
-    dataset = open_dataset(args.data, classes=args.classes or description.selection, lenient=not args.classes)
+    dataset = open_dataset(args.data, classes=args.classes or spec.selection, lenient=not args.classes)
     return args.data, dataset_split(dataset, args.split)
 
 
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
     from ssod_jax.evaluation.writers import write_coco, write_detections, write_voc
 
     predictor = ssod_jax.load(args.model, args.checkpoint)
-    source, split = choose_split(args, predictor.description)
+    source, split = choose_split(args, predictor.spec)
     if not (args.coco or args.voc):
         split.require_labels("Add --voc or --coco to write its detections for an evaluation server.")
     folder = choose_folder(args, source, split)

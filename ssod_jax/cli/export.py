@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ssod_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from ssod_jax.export.exporter import Exported
+    from ssod_jax.exporting.exporter import Exported
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def print_cost(exported: Exported) -> None:
-    from ssod_jax.evaluation.names import figure_name, percent
+    from ssod_jax.evaluation.names import percent
 
     if exported.float_scores is None or exported.int8_scores is None:
         print("The mAP that int8 costs is not measured: the run has no validation split.")
@@ -38,13 +38,13 @@ def print_cost(exported: Exported) -> None:
     for key, before in exported.float_scores.items():
         after = exported.int8_scores[key]
         cost = after - before if key == "false_share" else before - after
-        print(f"{figure_name(key):<28}{percent(before):>8}{percent(after):>8}{percent(cost):>8}")
+        print(f"{metric_name(key):<28}{percent(before):>8}{percent(after):>8}{percent(cost):>8}")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.out.suffix.lower() != ".onnx" or args.out.is_dir():
         raise UserError(f"--out must name a file that ends in .onnx, not {args.out}.")
-    from ssod_jax.export.exporter import export
+    from ssod_jax.exporting.exporter import export
     from ssod_jax.runs.run import Run
 
     opened = Run.open(args.folder)
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         )
         if args.int8:
             print_cost(exported)
-    metric = opened.description.metric
+    metric = opened.spec.metric
     if exported.float_scores and exported.int8_scores:
         loss = exported.float_scores[metric] - exported.int8_scores[metric]
         if loss > SLIGHT_LOSS:

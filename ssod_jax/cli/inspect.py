@@ -37,10 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ssod_jax.data.cache import cache_folder
+    from ssod_jax.config.overrides import load_config, override
     from ssod_jax.data.inspection import overview
     from ssod_jax.data.sources import examine
-    from ssod_jax.runs.config import load_config, override
+    from ssod_jax.io.files import cache_folder
 
     # The default config depends on the data, so only the keys about the data are applied until it is open.
     data_keys = {key: value for key, value in overrides(args).items() if key.startswith("data.")}
@@ -69,15 +69,15 @@ def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, An
 
     from ssod_jax.data.inspection import contact_sheet, matchable_share, object_sizes
     from ssod_jax.detectors import build_detector
-    from ssod_jax.nn.compute import PORTABLE
+    from ssod_jax.inference.spec import Stretch
+    from ssod_jax.nn.kernels.compute import PORTABLE
     from ssod_jax.runs.run import check_task, configured_splits
-    from ssod_jax.runtime.description import Stretch
 
     if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError(f"--sheet needs a file name that ends in .jpg or .png, not {sheet}.")
     check_task(config, dataset)
     detector, (train, val) = build_detector(config, dataset.classes, PORTABLE), configured_splits(config, dataset)
-    size = detector.description.input.size if isinstance(detector.description.input, Stretch) else None
+    size = detector.spec.input.size if isinstance(detector.spec.input, Stretch) else None
     sheet.parent.mkdir(parents=True, exist_ok=True)
     pixels = contact_sheet(detector.sampler(train, augment=True), dataset.classes, config.seed)
     PIL.Image.fromarray(pixels).save(sheet, quality=90)

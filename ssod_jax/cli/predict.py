@@ -16,8 +16,8 @@ import ssod_jax
 from ssod_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from ssod_jax.runtime.annotate import Annotator
-    from ssod_jax.runtime.media import Media
+    from ssod_jax.inference.annotate import Annotator
+    from ssod_jax.io.media import Media
     from ssod_jax.types import Detections
 
     Result = tuple[Path, int | None, Detections]
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def results(annotator: Annotator, files: Sequence[Media]) -> Iterator[Result]:
-    from ssod_jax.runtime.media import is_video
+    from ssod_jax.io.media import is_video
 
     for videos, paths in itertools.groupby((media.path for media in files), key=is_video):
         if videos:
@@ -69,8 +69,8 @@ def print_counts(found_in: Iterable[Result]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ssod_jax.runtime.annotate import Annotator
-    from ssod_jax.runtime.media import find_media, output_stems
+    from ssod_jax.inference.annotate import Annotator
+    from ssod_jax.io.media import find_media, output_stems
 
     if args.threshold is not None and not 0 <= args.threshold <= 1:
         raise UserError(f"--threshold must be from 0 to 1, not {args.threshold:g}.")

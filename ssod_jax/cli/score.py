@@ -30,11 +30,11 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
 
     from ssod_jax.data.sources import open_dataset
+    from ssod_jax.evaluation.metrics.tables import GroundTruth
     from ssod_jax.evaluation.saved import read_detections
-    from ssod_jax.evaluation.sheets import SHEETS
+    from ssod_jax.evaluation.scores import METRICS_BY_TASK
     from ssod_jax.evaluation.split import dataset_split
     from ssod_jax.evaluation.summary import Summary
-    from ssod_jax.metrics.tables import Truth
 
     limit = args.max_detections
     if limit <= 10:
@@ -49,6 +49,6 @@ def run(args: argparse.Namespace) -> None:
             log.warning("An image has %d detections of one class. COCO's figures count only the best %d.", most, limit)
         if (least := found.scores.min()) > LOOKS_THRESHOLDED:
             log.warning("No score is below %.2f. If a threshold cut the weak detections, AP is understated.", least)
-    truth = Truth.of(split.examples, args.object_sizes)
-    sheet = SHEETS[dataset.task](truth, found, dataset.classes, len(split.examples), limit, args.threshold)
-    Summary.of_sheet(sheet, split.name, max_detections=limit, object_sizes=args.object_sizes).print(as_json=args.json)
+    truth = GroundTruth.of(split.examples, args.object_sizes)
+    sheet = METRICS_BY_TASK[dataset.task](truth, found, dataset.classes, len(split.examples), limit, args.threshold)
+    Summary.of_metrics(sheet, split.name, max_detections=limit, object_sizes=args.object_sizes).print(as_json=args.json)

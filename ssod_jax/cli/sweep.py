@@ -65,7 +65,7 @@ def _chosen(numbers: list[int], trial: int | None) -> list[int]:
 
 
 def _list(ledger: Ledger, numbers: list[int]) -> None:
-    from ssod_jax.reports.sweep_folder import describe
+    from ssod_jax.sweeps.folder import describe
 
     trials, search = ledger.trials(), ledger.experiment.search
     for key, values in search.space.items() if search else ():

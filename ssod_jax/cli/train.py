@@ -18,10 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     started = time.monotonic()
-    from ssod_jax.runs.config import load_config, override
+    from ssod_jax.config.overrides import load_config, override
 
     config = override(load_config(args.config), overrides(args))
-    from ssod_jax.training.loop import train
+    from ssod_jax.training.train import train
 
     summary = train(config, args.workdir, started).summary
     log.info("Trained %d steps in %.1f minutes. The run is in %s.", summary["step"], summary["minutes"], args.workdir)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssod_jax.data.checks import Frame, checked_boxes, label_frame
+from ssod_jax.data.checks import Extent, checked_boxes, label_frame
 from ssod_jax.data.classes import Selection, note_lookalikes
 from ssod_jax.data.dataset import SPLITS, CocoIds, Dataset
 from ssod_jax.data.findings import Findings
@@ -17,7 +17,7 @@ from ssod_jax.data.listing import Entry, Listing, Outlines
 from ssod_jax.data.masks import LABEL_MAP_MODES, MaskFile, OutlineMask, Relabelled, relabelling
 from ssod_jax.data.probing import duplicates, probe, probe_all
 from ssod_jax.errors import UserError
-from ssod_jax.runtime.images import Header, ImageFile
+from ssod_jax.io.images import Header, ImageFile
 from ssod_jax.types import Example, ImageSource, MaskSource
 
 
@@ -27,7 +27,7 @@ class Located(NamedTuple):
     entry: Entry
     image: ImageSource
     header: Header
-    frame: Frame
+    frame: Extent
 
 
 def assemble(listing: Listing, selection: Selection, findings: Findings) -> Dataset:
@@ -109,8 +109,8 @@ def _locate(entries: Sequence[Entry], findings: Findings) -> Iterator[Located]:
 
 
 @cache
-def _as_declared(size: tuple[int, int]) -> tuple[Header, Frame]:
-    return Header(size, 1, "", "RGB", compressed=False), Frame(size)
+def _as_declared(size: tuple[int, int]) -> tuple[Header, Extent]:
+    return Header(size, 1, "", "RGB", compressed=False), Extent(size)
 
 
 def _examples(located: Sequence[Located], labels: Mapping[str, int], findings: Findings) -> dict[Entry, Example]:

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssod_jax.ops.boxes import area, centres, iou, sizes
+from ssod_jax.boxes import area, centres, iou, sizes
 from ssod_jax.types import IGNORE, Boxes, Example, Image, Mask
 
 CROPS = ("ssd", "scale", "none")

@@ -10,13 +10,13 @@ from jaxtyping import Bool, Float, Int
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry
 from ssod_jax.errors import UserError
-from ssod_jax.runtime.images import TURNS, Header
+from ssod_jax.io.images import TURNS, Header
 
 ROUNDING = 0.01
 """Pixels of overhang that come from rounding in the file, and are clipped without comment."""
 
 
-class Frame(NamedTuple):
+class Extent(NamedTuple):
     """The frame that an image's labels are in."""
 
     size: tuple[int, int]
@@ -24,12 +24,12 @@ class Frame(NamedTuple):
     """What turns that frame upright."""
 
 
-def label_frame(declared: tuple[int, int] | None, header: Header, what: str) -> Frame:
+def label_frame(declared: tuple[int, int] | None, header: Header, what: str) -> Extent:
     """Labels are upright, unless their declared size shows that the tool ignored the EXIF orientation."""
     if declared is None or 0 in declared or declared == header.size:
-        return Frame(header.size)
+        return Extent(header.size)
     if declared == header.stored_size:
-        return Frame(declared, header.orientation)
+        return Extent(declared, header.orientation)
     raise UserError(
         f"{what} is given as {declared[0]}×{declared[1]}, but the image is {header.size[0]}×{header.size[1]}. "
         "If the image was resized or turned, its labels must be too; otherwise correct the size."
@@ -37,7 +37,7 @@ def label_frame(declared: tuple[int, int] | None, header: Header, what: str) -> 
 
 
 def checked_boxes(
-    entries: Sequence[Entry], frames: Sequence[Frame], owners: Int[np.ndarray, " n"], findings: Findings
+    entries: Sequence[Entry], frames: Sequence[Extent], owners: Int[np.ndarray, " n"], findings: Findings
 ) -> tuple[Float[np.ndarray, "n 4"], Bool[np.ndarray, " n"]]:
     """All the entries' boxes in one array, and which are sound. `owners` gives each box's entry."""
     boxes = chain.from_iterable(entry.boxes for entry in entries)

@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 from jaxtyping import Bool
 
+from ssod_jax.boxes import sizes
 from ssod_jax.data.dataset import Dataset
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.probing import duplicates
 from ssod_jax.data.splits import spread
-from ssod_jax.ops.boxes import sizes
-from ssod_jax.runtime.drawing import draw_boxes, draw_mask
+from ssod_jax.inference.drawing import draw_boxes, draw_mask
 from ssod_jax.types import Example, Image, Sample
 
 if TYPE_CHECKING:

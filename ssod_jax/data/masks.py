@@ -15,7 +15,7 @@ from hotcoco import mask as rle
 
 from ssod_jax.data.listing import Entry, Outlines, Shape
 from ssod_jax.errors import UserError
-from ssod_jax.runtime.images import upright
+from ssod_jax.io.images import upright
 from ssod_jax.types import IGNORE, Mask, MaskSource
 
 LABEL_MAP_MODES = ("P", "L")

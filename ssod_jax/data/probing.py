@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from ssod_jax.errors import UserError
-from ssod_jax.runtime.images import Header, ImageFile, check_bytes, read_header
+from ssod_jax.io.images import Header, ImageFile, check_bytes, read_header
 from ssod_jax.types import Example
 
 STAMPED_BYTES = 4096

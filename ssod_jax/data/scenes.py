@@ -42,7 +42,7 @@ OUTLINES = {
 CLASSES = tuple(OUTLINES)
 
 
-class Shape(NamedTuple):
+class Figure(NamedTuple):
     label: int
     box: tuple[int, int, int, int]
     angle: float
@@ -61,7 +61,7 @@ class SceneImage:
     name: str
     seed: int
     size: tuple[int, int]
-    shapes: tuple[Shape, ...]
+    shapes: tuple[Figure, ...]
 
     def read(self) -> Image:
         rng = np.random.default_rng(self.seed)
@@ -96,7 +96,7 @@ def _covers(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
 def scene(name: str, first_label: int) -> Entry:
     rng = random.Random(name)
     width, height = rng.choice(FRAME_SIZES)
-    shapes: list[Shape] = []
+    shapes: list[Figure] = []
     for _ in range(rng.randint(1, MAX_SHAPES)):
         side, aspect = 32 * 4 ** rng.random(), 1.25 ** rng.uniform(-1, 1)
         across, down = round(side * aspect), round(side / aspect)
@@ -104,7 +104,7 @@ def scene(name: str, first_label: int) -> Entry:
         box = x, y, x + across, y + down
         if not any(_covers(box, shape.box) for shape in shapes):
             label = rng.randrange(len(CLASSES)) if shapes else first_label
-            shapes.append(Shape(label, box, rng.uniform(-0.4, 0.4)))
+            shapes.append(Figure(label, box, rng.uniform(-0.4, 0.4)))
     image = SceneImage(name, rng.getrandbits(63), (width, height), tuple(shapes))
     names, boxes = [CLASSES[shape.label] for shape in shapes], [shape.box for shape in shapes]
     return Entry(name, image, "scenes", names, boxes, image.size, mask=LabelMap(SceneMask(image), CLASSES))

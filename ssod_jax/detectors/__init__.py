@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
     from ssod_jax.detectors.base import Builder, Detector
-    from ssod_jax.nn.compute import Compute
+    from ssod_jax.nn.kernels.compute import Compute
 
 
 def families() -> dict[str, Builder]:
@@ -23,7 +23,7 @@ def families() -> dict[str, Builder]:
 
 def build_detector(config: ConfigDict, classes: Sequence[str], compute: Compute | None = None) -> Detector:
     """Without `compute`, the detector is set up for prediction on this platform."""
-    from ssod_jax.nn.compute import for_platform
+    from ssod_jax.nn.kernels.compute import for_platform
 
     builders = families()
     if config.detector not in builders:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ssod_jax.data.pipeline import Sampler
-from ssod_jax.runtime.description import Description
+from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.types import Batch, Example
 
 Variables: TypeAlias = dict[str, Any]
@@ -20,7 +20,7 @@ Path: TypeAlias = tuple[str, ...]
 
 class Detector(Hashable, Protocol):
     @property
-    def description(self) -> Description:
+    def spec(self) -> ModelSpec:
         """The input it needs, how its candidates merge, and which score judges it."""
 
     @property

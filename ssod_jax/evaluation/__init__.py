@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ssod_jax.types import Detections, Example
 
 if TYPE_CHECKING:
-    from ssod_jax.runtime.predictor import Predictor
+    from ssod_jax.inference.predictor import Predictor
 
 
 def detect(predictor: Predictor, examples: Sequence[Example]) -> list[Detections]:

@@ -11,14 +11,14 @@ from rich.console import Console
 from rich.progress import track
 
 from ssod_jax.errors import UserError
+from ssod_jax.evaluation.metrics.confusion import count_pixels, pixel_ious
+from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
 from ssod_jax.evaluation.names import listed
-from ssod_jax.evaluation.scoring import model_sheet
-from ssod_jax.evaluation.sheets import Sheet
+from ssod_jax.evaluation.scores import SplitMetrics
+from ssod_jax.evaluation.scoring import model_metrics
 from ssod_jax.evaluation.split import Split
-from ssod_jax.metrics.confusion import count_pixels, pixel_ious
-from ssod_jax.metrics.tables import Found, Truth
-from ssod_jax.runtime.description import Description
-from ssod_jax.runtime.predictor import Predictor
+from ssod_jax.inference.predictor import Predictor
+from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.types import IGNORE, Detections, Example, Mask
 
 log = logging.getLogger(__name__)
@@ -45,18 +45,18 @@ class Evaluation:
     """Labels are the dataset's, and only the classes that the model also knows take part."""
 
     split: Split
-    description: Description
-    found: Found
+    spec: ModelSpec
+    found: DetectionTable
     pixels: Int[np.ndarray, "true predicted"] | None
     masks: int
     """How many true masks `pixels` was counted on."""
 
     @cached_property
-    def sheet(self) -> Sheet:
+    def sheet(self) -> SplitMetrics:
         examples, classes = self.split.examples, self.split.dataset.classes
-        truth = Truth.of(examples, self.description.object_sizes)
-        truth = truth.relabelled(_shared_labels(classes, self.description))
-        return model_sheet(truth, self.found, classes, len(examples), self.description)
+        truth = GroundTruth.of(examples, self.spec.object_sizes)
+        truth = truth.relabelled(_shared_labels(classes, self.spec))
+        return model_metrics(truth, self.found, classes, len(examples), self.spec)
 
     @property
     def mask_ious(self) -> dict[str, float]:
@@ -66,18 +66,18 @@ class Evaluation:
         return {name: float(iou) for name, iou in ious if not np.isnan(iou)}
 
 
-def _shared_labels(classes: Sequence[str], description: Description) -> Int[np.ndarray, " classes"]:
-    return np.where(positions(classes, description.classes) >= 0, np.arange(len(classes)), -1)
+def _shared_labels(classes: Sequence[str], spec: ModelSpec) -> Int[np.ndarray, " classes"]:
+    return np.where(positions(classes, spec.classes) >= 0, np.arange(len(classes)), -1)
 
 
-def _check_fit(description: Description, split: Split) -> None:
+def _check_fit(spec: ModelSpec, split: Split) -> None:
     dataset = split.dataset
-    if dataset.task != description.task:
-        raise UserError(f"The model does {description.task}, and this dataset is labelled for {dataset.task}.")
-    strangers = [name for name in dataset.classes if name not in description.classes]
+    if dataset.task != spec.task:
+        raise UserError(f"The model does {spec.task}, and this dataset is labelled for {dataset.task}.")
+    strangers = [name for name in dataset.classes if name not in spec.classes]
     if len(strangers) == len(dataset.classes):
         raise UserError(
-            f"The model knows {listed(description.classes)}, and the dataset has {listed(dataset.classes)}. "
+            f"The model knows {listed(spec.classes)}, and the dataset has {listed(dataset.classes)}. "
             "They share no name. Rename or merge the dataset's classes with --classes NEW=OLD+OLD."
         )
     if strangers:
@@ -94,9 +94,9 @@ def _detections(predictor: Predictor, examples: Sequence[Example], masks: bool) 
 
 
 def evaluate(predictor: Predictor, split: Split, masks: bool = True) -> Evaluation:
-    description, examples, classes = predictor.description, split.examples, split.dataset.classes
-    _check_fit(description, split)
-    from_model, shared = positions(description.classes, classes), _shared_labels(classes, description)
+    spec, examples, classes = predictor.spec, split.examples, split.dataset.classes
+    _check_fit(spec, split)
+    from_model, shared = positions(spec.classes, classes), _shared_labels(classes, spec)
     by_place, pixels, masked = {}, None, 0
     console = Console(stderr=True)
     stream = _detections(predictor, examples, masks and split.labelled)
@@ -107,7 +107,7 @@ def evaluate(predictor: Predictor, split: Split, masks: bool = True) -> Evaluati
             counts = count_pixels(relabel_mask(true.read(), shared), predicted, len(classes))
             pixels, masked = counts if pixels is None else pixels + counts, masked + 1
         by_place[place] = replace(one, maps={}) if one.maps else one
-    found = Found.of([by_place[place] for place in range(len(examples))]).relabelled(from_model)
+    found = DetectionTable.of([by_place[place] for place in range(len(examples))]).relabelled(from_model)
     # Rounded before scoring, so that the saved file is short and still gives the very same figures.
     found = replace(found, boxes=found.boxes.round(BOX_DECIMALS), scores=found.scores.round(SCORE_DECIMALS))
-    return Evaluation(split, description, found, pixels, masked)
+    return Evaluation(split, spec, found, pixels, masked)

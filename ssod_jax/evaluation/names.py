@@ -28,7 +28,7 @@ def _entry(key: str) -> tuple[str, str]:
     return NAMES.get(key, (key.replace("_", " ").capitalize(), ""))
 
 
-def figure_name(key: str) -> str:
+def metric_name(key: str) -> str:
     return _entry(key)[0]
 
 
@@ -45,6 +45,6 @@ def listed(names: Sequence[object], most: int = 8) -> str:
     return ", ".join(map(repr, names[:most])) + rest
 
 
-def class_figure_name(key: str) -> str:
+def class_metric_name(key: str) -> str:
     """One class's score is not a mean."""
-    return figure_name(key).replace("mAP", "AP").replace("mIoU", "IoU")
+    return metric_name(key).replace("mAP", "AP").replace("mIoU", "IoU")

@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Int
 
 from ssod_jax.errors import UserError
+from ssod_jax.evaluation.metrics.tables import DetectionTable
 from ssod_jax.evaluation.names import listed
 from ssod_jax.evaluation.split import Split
-from ssod_jax.metrics.tables import Found
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def _columns(path: Path) -> tuple[bool, list[list[Any]]]:
     return coco, columns
 
 
-def read_detections(path: Path, split: Split) -> Found:
+def read_detections(path: Path, split: Split) -> DetectionTable:
     """In the file's order, which is how the reference tools rank equal scores."""
     coco, (images, classes, corners, scores) = _columns(path)
     boxes = np.fromiter(chain.from_iterable(corners), float).reshape(-1, 4)
@@ -139,4 +139,4 @@ def read_detections(path: Path, split: Split) -> Found:
         if outside == len(places):
             raise UserError(f"No detection is on an image of the split {split.name!r}. Name theirs with --split.")
         log.warning("Left out %d detections on images outside the split %r.", outside, split.name)
-    return Found(places, labels, boxes, np.array(scores, float))[(places != ELSEWHERE) & (labels != ELSEWHERE)]
+    return DetectionTable(places, labels, boxes, np.array(scores, float))[(places != ELSEWHERE) & (labels != ELSEWHERE)]

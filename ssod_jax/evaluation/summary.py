@@ -11,8 +11,8 @@ from rich.table import Column, Table
 
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.models import Evaluation
-from ssod_jax.evaluation.names import class_figure_name, figure_name, percent, protocol
-from ssod_jax.evaluation.sheets import DetectionSheet, Sheet
+from ssod_jax.evaluation.names import class_metric_name, metric_name, percent, protocol
+from ssod_jax.evaluation.scores import DetectionMetrics, SplitMetrics
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,19 @@ class Summary:
     """Whichever apply of max_detections, threshold, object_sizes and masks."""
 
     @classmethod
-    def of_sheet(cls, sheet: Sheet, split: str, **rules: Any) -> Self:
+    def of_metrics(cls, sheet: SplitMetrics, split: str, **rules: Any) -> Self:
         objects = {name: count for name, count in zip(sheet.classes, sheet.objects.tolist(), strict=True) if count}
         if not objects:
             raise UserError(f"The split {split!r} has no objects to find, so there is nothing to score.")
-        rules = rules | {"threshold": sheet.threshold} if isinstance(sheet, DetectionSheet) else {}
+        rules = rules | {"threshold": sheet.threshold} if isinstance(sheet, DetectionMetrics) else {}
         rules = {name: value for name, value in rules.items() if value is not None}
         return cls(sheet.figures, sheet.intervals, sheet.by_class, split, sheet.images, objects, rules)
 
     @classmethod
     def of_model(cls, evaluation: Evaluation) -> Self:
-        model, ious = evaluation.description, evaluation.mask_ious
+        model, ious = evaluation.spec, evaluation.mask_ious
         rules = {"max_detections": model.max_detections, "object_sizes": model.object_sizes}
-        summary = cls.of_sheet(evaluation.sheet, evaluation.split.name, **rules, masks=evaluation.masks or None)
+        summary = cls.of_metrics(evaluation.sheet, evaluation.split.name, **rules, masks=evaluation.masks or None)
         if not ious:
             return summary
         figures = summary.figures | {"miou": fmean(ious.values())}
@@ -66,8 +66,8 @@ class Summary:
     def interval(self, key: str, digits: int = 2) -> str:
         return " to ".join(percent(end, digits) for end in self.intervals.get(key, ()))
 
-    def figure_table(self) -> tuple[list[str], list[list[str]]]:
-        rows = [[figure_name(k), protocol(k), percent(value), self.interval(k)] for k, value in self.figures.items()]
+    def metric_table(self) -> tuple[list[str], list[list[str]]]:
+        rows = [[metric_name(k), protocol(k), percent(value), self.interval(k)] for k, value in self.figures.items()]
         return ["Figure", "Protocol", "%", "95% interval"], rows
 
     def class_table(self) -> tuple[list[str], list[list[str]]]:
@@ -75,14 +75,14 @@ class Summary:
             [name, f"{count:,}", *(percent(values.get(name), 1) for values in self.by_class.values())]
             for name, count in self.objects.items()
         ]
-        return ["Class", "Count", *map(class_figure_name, self.by_class)], rows
+        return ["Class", "Count", *map(class_metric_name, self.by_class)], rows
 
     def print(self, as_json: bool) -> None:
         if as_json:
             print(self.json())
             return
         console = Console(markup=False, emoji=False, highlight=False)
-        for (header, rows), text_columns in ((self.class_table(), 1), (self.figure_table(), 2)):
+        for (header, rows), text_columns in ((self.class_table(), 1), (self.metric_table(), 2)):
             columns = (
                 Column(name, justify="left" if place < text_columns else "right", overflow="fold")
                 for place, name in enumerate(header)

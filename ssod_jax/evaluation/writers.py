@@ -6,10 +6,10 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
+from ssod_jax.evaluation.metrics.coco import to_xywh
+from ssod_jax.evaluation.metrics.tables import DetectionTable
 from ssod_jax.evaluation.split import Split
-from ssod_jax.files import write_atomically
-from ssod_jax.metrics.coco import to_xywh
-from ssod_jax.metrics.tables import Found
+from ssod_jax.io.files import write_atomically
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -26,7 +26,7 @@ class _CocoRow(msgspec.Struct, gc=False):
     bbox: tuple[float, ...]
 
 
-def _write_rows(path: Path, row: type, images: list, labels: list, found: Found, boxes: np.ndarray) -> None:
+def _write_rows(path: Path, row: type, images: list, labels: list, found: DetectionTable, boxes: np.ndarray) -> None:
     named = (
         np.array(names, object)[column].tolist() for names, column in ((images, found.images), (labels, found.labels))
     )
@@ -34,19 +34,19 @@ def _write_rows(path: Path, row: type, images: list, labels: list, found: Found,
     write_atomically(path, msgspec.json.encode(list(rows)))
 
 
-def write_detections(path: Path, found: Found, split: Split) -> None:
+def write_detections(path: Path, found: DetectionTable, split: Split) -> None:
     images = [example.image.name for example in split.examples]
     _write_rows(path, _Row, images, list(split.dataset.classes), found, found.boxes)
 
 
-def write_coco(path: Path, found: Found, split: Split) -> None:
+def write_coco(path: Path, found: DetectionTable, split: Split) -> None:
     """With the ids of the split's own label file, where it has any."""
     images = [split.ids.images[example.id] for example in split.examples]
     categories = [split.ids.categories[name] for name in split.dataset.classes]
     _write_rows(path, _CocoRow, images, categories, found, to_xywh(found.boxes))
 
 
-def write_voc(folder: Path, found: Found, split: Split) -> None:
+def write_voc(folder: Path, found: DetectionTable, split: Split) -> None:
     """One file a class, in VOC's 1-based, inclusive pixels. comp4 is the competition that allows pretraining."""
     folder.mkdir(parents=True, exist_ok=True)
     stems = [Path(example.image.name).stem for example in split.examples]

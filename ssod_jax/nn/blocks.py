@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ssod_jax.nn.compute import PORTABLE, Compute
 from ssod_jax.nn.conv import Conv
+from ssod_jax.nn.kernels.compute import PORTABLE, Compute
 
 Layer = tuple[int, int, int]
 """Features, kernel and stride."""

@@ -9,9 +9,9 @@ from jax import lax
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
-from ssod_jax.nn.compute import PORTABLE, Compute, product_precision
-from ssod_jax.nn.depthwise import depthwise_conv
-from ssod_jax.nn.matmul_conv import Kernel, Map, matmul_conv
+from ssod_jax.nn.kernels.compute import PORTABLE, Compute, product_precision
+from ssod_jax.nn.kernels.depthwise import depthwise_conv
+from ssod_jax.nn.kernels.matmul import Kernel, Map, matmul_conv
 
 TINY_MAP = 14 * 14
 FEW_CHANNELS, FEW_STRIDED_FEATURES = 16, 48

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from ssod_jax.evaluation.names import figure_name, percent
-from ssod_jax.metrics.voc import Curve
+from ssod_jax.evaluation.metrics.voc import Curve
+from ssod_jax.evaluation.names import metric_name, percent
 from ssod_jax.reports.page import chart, new_figure
 
 MOST_POINTS = 300
@@ -56,7 +56,7 @@ def training_curves(rows: Rows, best_step: int | None) -> Figure:
         loss.minorticks_off()
     for axes in scores:
         for key in scored:
-            _plot(axes, rows, key, 100, label=figure_name(key.removeprefix("val/")), marker="o")
+            _plot(axes, rows, key, 100, label=metric_name(key.removeprefix("val/")), marker="o")
         if best_step is not None:
             axes.axvline(best_step, color="grey", linestyle=":", label="best checkpoint")
         axes.set(title="Validation scores, %", ylim=np.clip(axes.get_ylim(), -1, 101))

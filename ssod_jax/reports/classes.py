@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int
 from markupsafe import Markup
 
-from ssod_jax.evaluation.names import class_figure_name, percent
+from ssod_jax.evaluation.names import class_metric_name, percent
 from ssod_jax.evaluation.summary import Summary
 from ssod_jax.reports import page
 from ssod_jax.reports.charts import confusion_matrix
@@ -24,13 +24,13 @@ def weakest_sentence(summary: Summary, key: str) -> str:
     if len(names) <= WEAKEST:
         return ""
     listed = ", ".join(f"{name} ({percent(summary.by_class[key][name], 1)})" for name in names[:WEAKEST])
-    return f"{class_figure_name(key)} is lowest for {listed}."
+    return f"{class_metric_name(key)} is lowest for {listed}."
 
 
 def class_table(summary: Summary, key: str) -> Markup:
     """Weakest first by the figure `key`, which gets bars."""
     header, rows = summary.class_table()
-    column, values = header.index(class_figure_name(key)), summary.by_class[key]
+    column, values = header.index(class_metric_name(key)), summary.by_class[key]
     for row in rows:
         row[column] = page.bar(values[row[0]], row[column])
     return page.table(header, sorted(rows, key=lambda row: values[row[0]]))

@@ -6,12 +6,8 @@ import numpy as np
 from jaxtyping import Int
 from markupsafe import Markup
 
-from ssod_jax.evaluation.names import percent
-from ssod_jax.evaluation.sheets import DetectionSheet
-from ssod_jax.evaluation.split import Split
-from ssod_jax.evaluation.summary import Summary
-from ssod_jax.metrics.matching import MATCH_IOU, Matches, ranking
-from ssod_jax.metrics.mistakes import (
+from ssod_jax.evaluation.metrics.matching import MATCH_IOU, Matches, ranking
+from ssod_jax.evaluation.metrics.mistakes import (
     LARGE_SIDE,
     NEAR_IOU,
     OVERLAPPING_IOU,
@@ -23,6 +19,10 @@ from ssod_jax.metrics.mistakes import (
     group_recalls,
     object_groups,
 )
+from ssod_jax.evaluation.names import percent
+from ssod_jax.evaluation.scores import DetectionMetrics
+from ssod_jax.evaluation.split import Split
+from ssod_jax.evaluation.summary import Summary
 from ssod_jax.reports import page
 from ssod_jax.reports.charts import precision_recall
 from ssod_jax.reports.classes import MOST_CHARTED, class_table, confusion_blocks, weakest_first, weakest_sentence
@@ -75,7 +75,7 @@ def _mistakes(every: Matches, shown: Matches, totals: Int[np.ndarray, " mistakes
     )
 
 
-def _classes(sheet: DetectionSheet, shown: Matches, summary: Summary) -> Markup:
+def _classes(sheet: DetectionMetrics, shown: Matches, summary: Summary) -> Markup:
     curves, operating = {}, {}
     for name in weakest_first(summary, RANKING_FIGURE)[:MOST_CHARTED]:
         label = sheet.classes.index(name)
@@ -118,7 +118,7 @@ def _confident_false(split: Split, every: Matches) -> Markup:
     return page.section("Most confident false detections", legend if cards else "None.", page.gallery(cards, 160))
 
 
-def detection_sections(sheet: DetectionSheet, split: Split, summary: Summary) -> list[Markup]:
+def detection_sections(sheet: DetectionMetrics, split: Split, summary: Summary) -> list[Markup]:
     shown = sheet.matches.above(sheet.threshold or 0)
     counts = count_mistakes(shown, sheet.images)
     matrix = page.section(

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from ssod_jax.files import write_atomically
+from ssod_jax.io.files import write_atomically
 from ssod_jax.types import Image
 
 Arguments = ParamSpec("Arguments")
@@ -106,7 +106,7 @@ def new_figure(width: float = 10, height: float = 3) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def chart(description: str) -> Callable[[Callable[Arguments, Figure]], Callable[Arguments, Markup]]:
+def chart(spec: str) -> Callable[[Callable[Arguments, Figure]], Callable[Arguments, Markup]]:
     """Turns a function that draws a figure into one that returns it as markup, in the page's style."""
 
     def decorate(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Markup]:
@@ -115,7 +115,7 @@ def chart(description: str) -> Callable[[Callable[Arguments, Figure]], Callable[
             with mpl.rc_context(CHART_STYLE), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")
                 draw(*args, **kwargs).savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
-            return _parts().chart(_address("image/svg+xml", file.getvalue()), description)
+            return _parts().chart(_address("image/svg+xml", file.getvalue()), spec)
 
         return embedded
 

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Int
 
+from ssod_jax.boxes import centres, sizes
+from ssod_jax.evaluation.metrics.matching import Matches
 from ssod_jax.evaluation.models import positions, relabel_mask
-from ssod_jax.metrics.matching import Matches
-from ssod_jax.ops.boxes import centres, sizes
-from ssod_jax.runtime.drawing import colour, draw_boxes, draw_heat, draw_mask
+from ssod_jax.inference.drawing import colour, draw_boxes, draw_heat, draw_mask
 from ssod_jax.types import Boxes, Detections, Example, Image
 
 RIGHT, WRONG, IGNORED = 0, 1, 2

@@ -3,10 +3,10 @@
 import numpy as np
 from markupsafe import Markup
 
-from ssod_jax.evaluation.sheets import RecognitionSheet
+from ssod_jax.evaluation.metrics.confusion import count_pairs
+from ssod_jax.evaluation.scores import RecognitionMetrics
 from ssod_jax.evaluation.split import Split
 from ssod_jax.evaluation.summary import Summary
-from ssod_jax.metrics.confusion import count_pairs
 from ssod_jax.reports import page
 from ssod_jax.reports.classes import class_table, confusion_blocks, weakest_sentence
 from ssod_jax.reports.pictures import fitted
@@ -15,7 +15,7 @@ WORST_IMAGES = 24
 NO_CLASS = "(another class)"
 
 
-def recognition_sections(sheet: RecognitionSheet, split: Split, summary: Summary) -> list[Markup]:
+def recognition_sections(sheet: RecognitionMetrics, split: Split, summary: Summary) -> list[Markup]:
     truth, names = sheet.truth, (*sheet.classes, NO_CLASS)
     answers = sheet.answers % len(names)  # No answer among the dataset's classes becomes the last name.
     confidence = np.zeros(sheet.images)

@@ -5,21 +5,21 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from ssod_jax.config.overrides import flatten
 from ssod_jax.data.splits import spread
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.models import evaluate
-from ssod_jax.evaluation.names import figure_name, percent, protocol
-from ssod_jax.evaluation.sheets import DetectionSheet
+from ssod_jax.evaluation.names import metric_name, percent, protocol
+from ssod_jax.evaluation.scores import DetectionMetrics
 from ssod_jax.evaluation.split import Split, run_split
 from ssod_jax.evaluation.summary import Summary
+from ssod_jax.inference.predictor import Predictor
 from ssod_jax.reports import page
 from ssod_jax.reports.charts import training_curves
 from ssod_jax.reports.detection import detection_sections
 from ssod_jax.reports.pictures import with_maps
 from ssod_jax.reports.recognition import recognition_sections
-from ssod_jax.runs.config import flatten
 from ssod_jax.runs.run import Run
-from ssod_jax.runtime.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def _tiles(figures: dict[str, float | None], summary: Summary | None = None) -> 
         return f"95% CI {summary.interval(key, 1)}" if summary and key in summary.intervals else protocol(key)
 
     return page.tiles(
-        (figure_name(key), f"{percent(figures[key], 1)}%", remark(key)) for key in TILES if key in figures
+        (metric_name(key), f"{percent(figures[key], 1)}%", remark(key)) for key in TILES if key in figures
     )
 
 
@@ -46,7 +46,7 @@ def _scores(run: Run, summary: Summary, on_validation: bool) -> Markup:
         "Scores",
         _tiles(summary.figures, summary),
         f"{summary.conditions()} {caveat}",
-        page.folded("Every figure, with its protocol", page.table(*summary.figure_table(), text_columns=2)),
+        page.folded("Every figure, with its protocol", page.table(*summary.metric_table(), text_columns=2)),
     )
 
 
@@ -85,7 +85,7 @@ def _measured(run: Run, source: str | None, split_name: str | None, checkpoint: 
     evaluation = evaluate(predictor, split)
     sheet, summary = evaluation.sheet, Summary.of_model(evaluation)
     scores = _scores(run, summary, on_validation=not (source or split_name))
-    if isinstance(sheet, DetectionSheet):
+    if isinstance(sheet, DetectionMetrics):
         return [scores, *detection_sections(sheet, split, summary), _samples(predictor, split)]
     return [scores, *recognition_sections(sheet, split, summary)]
 

@@ -8,14 +8,14 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ssod_jax.evaluation.names import figure_name
-from ssod_jax.files import write_atomically
+from ssod_jax.evaluation.names import metric_name
+from ssod_jax.io.files import write_atomically
 from ssod_jax.reports import page
-from ssod_jax.reports.sweep_folder import Manifest, Outcome, SweepFolder, describe
-from ssod_jax.reports.sweep_groups import Comparison, Group
-from ssod_jax.reports.sweep_tables import classes_table, differences_table, figures_table, summary_table
-from ssod_jax.reports.tables import Cell, Table, shown
 from ssod_jax.runs.logs import read_metrics
+from ssod_jax.sweeps.comparison import Comparison, Group
+from ssod_jax.sweeps.folder import Outcome, SweepFolder, SweepManifest, describe
+from ssod_jax.sweeps.results import classes_table, differences_table, metrics_table, summary_table
+from ssod_jax.sweeps.tables import Cell, Table, shown
 
 MOST_SIDE_BY_SIDE = 6
 
@@ -34,7 +34,7 @@ def write_sweep_report(path: str | Path) -> Path:
         "summary": summary_table(comparison),
         "differences": differences_table(comparison),
         "classes": classes_table(comparison, groups),
-        "figures": figures_table(comparison, groups),
+        "figures": metrics_table(comparison, groups),
     }
     tables = {name: replace(table, digits=comparison.digits) for name, table in candidates.items() if table}
     for name in candidates:
@@ -62,13 +62,13 @@ def _markup(table: Table) -> Markup:
     return page.table(header, rows, table.text_columns)
 
 
-def _overview(manifest: Manifest, outcomes: Mapping[int, Outcome], comparison: Comparison) -> list[Markup]:
+def _overview(manifest: SweepManifest, outcomes: Mapping[int, Outcome], comparison: Comparison) -> list[Markup]:
     failed = sum(outcome.status == "failed" for outcome in outcomes.values())
     progress = f"{failed} failed, {len(manifest.trials) - len(outcomes)} still to end"
     entries = [("Trials done", f"{len(outcomes) - failed} of {len(manifest.trials)}", progress)]
     if not (ranked := comparison.ranked()):
         return [page.tiles(entries), page.note("No trial has a validation score, so no config is chosen as best.")]
-    best, name, digits = ranked[0], figure_name(comparison.metric), comparison.digits
+    best, name, digits = ranked[0], metric_name(comparison.metric), comparison.digits
     entries.append((f"Best {name}", shown(best.mean(comparison.validation), digits), "on validation"))
     if comparison.split:
         entries.append((f"Its {name}", shown(best.mean(comparison.headline), digits), f"on {comparison.split}"))
@@ -87,13 +87,13 @@ def _curves(folder: SweepFolder, groups: list[Group], metric: str) -> Figure:
                 steps, values = [row["step"] for row in rows if key in row], [row[key] for row in rows if key in row]
                 axes.plot(steps, [scale * value for value in values], color=colour, marker=marker, lw=1, alpha=0.8)
     loss.set(title="Training loss (configs may weight its terms differently)", xlabel="step")
-    score.set(title=f"Validation {figure_name(metric)}", xlabel="step")
+    score.set(title=f"Validation {metric_name(metric)}", xlabel="step")
     handles = [Line2D([], [], color=colour) for colour in page.COLOURS[: len(groups)]]
     figure.legend(handles, [group.name for group in groups], loc="outside lower left")
     return figure
 
 
-def _trials(manifest: Manifest, outcomes: Mapping[int, Outcome], comparison: Comparison) -> Markup:
+def _trials(manifest: SweepManifest, outcomes: Mapping[int, Outcome], comparison: Comparison) -> Markup:
     rows = []
     for number, trial in enumerate(manifest.trials):
         row: list[Cell] = [f"{number:03d}", describe(trial.overrides), "still to end", None, None]

@@ -14,9 +14,9 @@ import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
+from ssod_jax.backend.compiling import release_freed_memory
+from ssod_jax.detectors.variables import check_arrays
 from ssod_jax.errors import UserError
-from ssod_jax.runs.compiling import release_freed_memory
-from ssod_jax.runs.variables import check_arrays
 
 WRITING_GB: Any = 0.25
 """The most of a tree that is being written at once. Each array is copied several times on its way to the disk."""
@@ -34,7 +34,7 @@ def _explained(problem: str) -> Iterator[None]:
         raise UserError(f"{problem}: {textwrap.shorten(cause, 600)}") from error
 
 
-class Shelf:
+class CheckpointManager:
     """One folder of checkpoints, named by step. A save runs in the background, and appears whole or not at all."""
 
     def __init__(self, folder: Path, keep: int = 1) -> None:
@@ -86,20 +86,20 @@ class Shelf:
 
 class Checkpoints:
     def __init__(self, run_folder: Path, keep: int = 1) -> None:
-        self.best = Shelf(run_folder / "checkpoints" / "best")
-        self.last = Shelf(run_folder / "checkpoints" / "last", keep)
+        self.best = CheckpointManager(run_folder / "checkpoints" / "best")
+        self.last = CheckpointManager(run_folder / "checkpoints" / "last", keep)
 
     @property
     def steps(self) -> list[int]:
         return sorted({*self.best.steps, *self.last.steps})
 
-    def find(self, name: str | int) -> tuple[Shelf, int]:
+    def find(self, name: str | int) -> tuple[CheckpointManager, int]:
         """`best`, `last` or a step. Without validation, the best is the last."""
-        shelves = (self.last, self.best) if name == "last" else (self.best, self.last)
-        for shelf in shelves:
-            steps = [step for step in shelf.steps if str(name) in ("best", "last", str(step))]
+        managers = (self.last, self.best) if name == "last" else (self.best, self.last)
+        for manager in managers:
+            steps = [step for step in manager.steps if str(name) in ("best", "last", str(step))]
             if steps:
-                return shelf, steps[-1]
+                return manager, steps[-1]
         if not self.steps:
             raise UserError(f"{self.last.folder.parents[1]} has no checkpoint yet.")
         raise UserError(f"No checkpoint {name!r}. Choose from: best, last, {', '.join(map(str, self.steps))}.")

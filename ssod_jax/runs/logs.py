@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any, Self
 
-from ssod_jax.files import write_atomically
+from ssod_jax.io.files import write_atomically
 
 METRICS_FILE = "metrics.jsonl"
 
@@ -27,9 +27,9 @@ class MetricsLog:
         self._lines = (folder / METRICS_FILE).open("a", buffering=1)
         self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1, flush_secs=10)
 
-    def write(self, step: int, minutes: float, group: str, figures: dict[str, float]) -> None:
+    def write(self, step: int, minutes: float, group: str, metrics: dict[str, float]) -> None:
         """JSON has no NaN or infinity, so such a figure is left out."""
-        named = {f"{group}/{name}": value for name, value in figures.items() if math.isfinite(value)}
+        named = {f"{group}/{name}": value for name, value in metrics.items() if math.isfinite(value)}
         self._lines.write(json.dumps({"step": step, "minutes": round(minutes, 4)} | named) + "\n")
         for name, value in named.items():
             self._events.add_scalar(name, value, step)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ssod_jax.errors import UserError
-from ssod_jax.files import write_atomically
+from ssod_jax.io.files import write_atomically
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "run.json"

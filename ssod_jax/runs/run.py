@@ -11,22 +11,22 @@ import jax
 import msgspec
 from ml_collections import ConfigDict
 
+from ssod_jax.backend import compiling, devices
+from ssod_jax.config.overrides import unflatten
 from ssod_jax.data.dataset import Dataset
 from ssod_jax.data.sources import open_dataset
 from ssod_jax.data.splits import training_splits
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.base import Detector, Variables
+from ssod_jax.detectors.forward import CompiledNetwork
+from ssod_jax.detectors.variables import abstract_variables
 from ssod_jax.errors import UserError
-from ssod_jax.nn.compute import PORTABLE
-from ssod_jax.runs import compiling, devices
+from ssod_jax.inference.predictor import Predictor
+from ssod_jax.inference.spec import ModelSpec
+from ssod_jax.nn.kernels.compute import PORTABLE
 from ssod_jax.runs.checkpoints import Checkpoints
-from ssod_jax.runs.config import unflatten
-from ssod_jax.runs.forward import CompiledNetwork
 from ssod_jax.runs.logs import read_metrics
 from ssod_jax.runs.manifest import read_manifest
-from ssod_jax.runs.variables import abstract_variables
-from ssod_jax.runtime.description import Description
-from ssod_jax.runtime.predictor import Predictor
 from ssod_jax.types import Example
 
 SUMMARY_FILE = "summary.json"
@@ -43,7 +43,7 @@ def configured_splits(config: ConfigDict, dataset: Dataset) -> tuple[Sequence[Ex
 
 
 def check_task(config: ConfigDict, dataset: Dataset) -> None:
-    if build_detector(config, dataset.classes, PORTABLE).description.task != dataset.task:
+    if build_detector(config, dataset.classes, PORTABLE).spec.task != dataset.task:
         raise UserError(f"This is a {dataset.task} dataset, which {config.detector} cannot train on.")
 
 
@@ -83,11 +83,11 @@ class Run:
         return summarise(latest["step"], latest["minutes"], Checkpoints(self.path).best_record())
 
     @property
-    def description(self) -> Description:
+    def spec(self) -> ModelSpec:
         """With the threshold that validation chose."""
-        description, best = self.detector.description, Checkpoints(self.path).best_record()
-        threshold = best["threshold"] if best else description.threshold
-        return msgspec.structs.replace(description, threshold=threshold, selection=self.config.data.classes)
+        spec, best = self.detector.spec, Checkpoints(self.path).best_record()
+        threshold = best["threshold"] if best else spec.threshold
+        return msgspec.structs.replace(spec, threshold=threshold, selection=self.config.data.classes)
 
     def metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.path)
@@ -99,9 +99,9 @@ class Run:
         return configured_splits(self.config, self.dataset())
 
     def variables(self, checkpoint: str | int = "best") -> Variables:
-        shelf, step = Checkpoints(self.path).find(checkpoint)
+        manager, step = Checkpoints(self.path).find(checkpoint)
         sharding = devices.Layout(jax.local_devices()).everywhere
-        return shelf.restore(step, "weights", abstract_variables(self.detector), sharding)
+        return manager.restore(step, "weights", abstract_variables(self.detector), sharding)
 
     def predictor(self, checkpoint: str | int = "best") -> Predictor:
-        return CompiledNetwork(self.detector).predictor(self.variables(checkpoint), self.description)
+        return CompiledNetwork(self.detector).predictor(self.variables(checkpoint), self.spec)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ssod_jax.reports.sweep_folder import Report
+from ssod_jax.sweeps.folder import Report
 
 __all__ = ["Report", "by_method"]
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
+from ssod_jax.config.overrides import override
 from ssod_jax.data.splits import fingerprint
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError, unknown
 from ssod_jax.evaluation.scoring import figures
-from ssod_jax.reports.sweep_folder import Report
-from ssod_jax.runs.config import override
+from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.runs.run import configured_dataset, configured_splits
-from ssod_jax.runtime.description import Description
+from ssod_jax.sweeps.folder import Report
 from ssod_jax.types import Detections, Example
 
 DATA_KEYS = ("source", "classes", "masks", "train_split", "val_split", "holdout")
@@ -46,12 +46,12 @@ class DataCheck:
                 )
         if self.report.metric:
             detector = build_detector(override(config, {"data.task": dataset.task}), dataset.classes)
-            known = _figure_keys(train[0], detector.description)
+            known = _metric_keys(train[0], detector.spec)
             if self.report.metric not in known:
                 raise unknown("figure", self.report.metric, known)
         return fingerprint([*train, *(val or ())])
 
 
-def _figure_keys(example: Example, description: Description) -> Sequence[str]:
-    nothing = Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), description.classes)
-    return list(figures([example], [nothing], description))
+def _metric_keys(example: Example, spec: ModelSpec) -> Sequence[str]:
+    nothing = Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), spec.classes)
+    return list(figures([example], [nothing], spec))

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from ml_collections import ConfigDict
 
+from ssod_jax.config.overrides import flatten, load_config, load_module, override
 from ssod_jax.errors import UserError
-from ssod_jax.reports.sweep_folder import Overrides, Report, describe
-from ssod_jax.runs.config import flatten, load_config, load_module, override
+from ssod_jax.sweeps.folder import Overrides, Report, describe
 from ssod_jax.sweeps.search import Search
 from ssod_jax.training.checks import check_config
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ssod_jax.config.overrides import differences, flatten, override
 from ssod_jax.errors import UserError
-from ssod_jax.files import write_atomically
-from ssod_jax.reports.sweep_folder import Manifest, Outcome, Overrides, SweepFolder, Trial, write_record
-from ssod_jax.reports.sweep_tables import trials_table
-from ssod_jax.runs.config import differences, flatten, override
+from ssod_jax.io.files import write_atomically
 from ssod_jax.runs.manifest import MANIFEST_FILE
 from ssod_jax.sweeps.data import DataCheck
 from ssod_jax.sweeps.experiment import Experiment, as_stored
+from ssod_jax.sweeps.folder import Outcome, Overrides, SweepFolder, SweepManifest, Trial, write_record
+from ssod_jax.sweeps.results import trials_table
 from ssod_jax.training.workdir import FREE_TO_CHANGE
 
 RESULTS_FILE = "results.csv"
@@ -102,7 +102,7 @@ class Ledger:
     def _write(self, trials: list[Trial]) -> None:
         own = self.experiment
         config = flatten(own.config)
-        manifest = Manifest(name=own.name, purpose=own.purpose, config=config, report=own.report, trials=trials)
+        manifest = SweepManifest(name=own.name, purpose=own.purpose, config=config, report=own.report, trials=trials)
         write_record(self.folder.manifest_file, manifest)
         self._write_results()
 

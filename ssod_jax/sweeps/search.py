@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ssod_jax.reports.sweep_folder import Overrides
+from ssod_jax.sweeps.folder import Overrides
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution

@@ -4,10 +4,10 @@ import logging
 import traceback
 from collections.abc import Sequence
 
+from ssod_jax.config.overrides import override
 from ssod_jax.errors import UserError
-from ssod_jax.reports.sweep_folder import Outcome, describe
-from ssod_jax.runs.config import override
 from ssod_jax.runs.lock import Busy, hold
+from ssod_jax.sweeps.folder import Outcome, describe
 from ssod_jax.sweeps.ledger import Ledger
 from ssod_jax.sweeps.trial import run_trial
 

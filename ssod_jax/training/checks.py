@@ -4,10 +4,10 @@ import math
 
 from ml_collections import ConfigDict
 
+from ssod_jax.config.limits import check_limits, choice
 from ssod_jax.detectors import build_detector
-from ssod_jax.detectors.limits import check_limits, choice
 from ssod_jax.errors import UserError
-from ssod_jax.nn.compute import PORTABLE, PRECISIONS
+from ssod_jax.nn.kernels.compute import PORTABLE, PRECISIONS
 from ssod_jax.training.schedule import DECAYS
 
 LIMITS = {

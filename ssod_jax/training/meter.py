@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ssod_jax.errors import UserError
-from ssod_jax.training.step import Figures
+from ssod_jax.training.step import Metrics
 
 STEPS_IN_FLIGHT = 2
 
@@ -18,7 +18,7 @@ class Meter:
     def __init__(self, image_ids: Callable[[int], list[str]], window: list[dict[str, float]]) -> None:
         """`window` holds the figures of the steps since the last log row."""
         self.image_ids, self.window = image_ids, window
-        self.in_flight: deque[tuple[int, Figures]] = deque()
+        self.in_flight: deque[tuple[int, Metrics]] = deque()
         self.durations: deque[float] = deque(maxlen=200)
         self.restart_clock()
 
@@ -26,11 +26,11 @@ class Meter:
         self.since = self.last_finish = time.monotonic()
         self.steps, self.waited = 0, 0.0
 
-    def add(self, step: int, figures: Figures, waited: float) -> None:
+    def add(self, step: int, metrics: Metrics, waited: float) -> None:
         self.waited += waited
         if not (self.durations or self.in_flight):  # The first step has just been compiled, which is not its speed.
             self.restart_clock()
-        self.in_flight.append((step, figures))
+        self.in_flight.append((step, metrics))
         self.steps += 1
         self.settle(STEPS_IN_FLIGHT - 1)
 
@@ -38,13 +38,13 @@ class Meter:
         """Waits for the steps that are still running."""
         while len(self.in_flight) > leave:
             step, arrays = self.in_flight.popleft()
-            figures = {name: float(value) for name, value in jax.device_get(arrays).items()}
-            if bad := [name for name, value in figures.items() if not math.isfinite(value)]:
+            metrics = {name: float(value) for name, value in jax.device_get(arrays).items()}
+            if bad := [name for name, value in metrics.items() if not math.isfinite(value)]:
                 raise UserError(
                     f"Step {step} gave NaN or infinity in {', '.join(bad)}; that state was not saved. "
                     f"Try a lower optimizer.learning_rate, or check these images: {', '.join(self.image_ids(step - 1))}"
                 )
-            self.window.append(figures)
+            self.window.append(metrics)
             self.durations.append(time.monotonic() - self.last_finish)
             self.last_finish = time.monotonic()
 
@@ -57,7 +57,7 @@ class Meter:
         """The means since the last row. `data_wait` is the share of that time spent waiting for batches."""
         self.settle()
         seconds = time.monotonic() - self.since
-        row = {name: float(np.mean([figures[name] for figures in self.window])) for name in self.window[0]}
+        row = {name: float(np.mean([metrics[name] for metrics in self.window])) for name in self.window[0]}
         row |= {"images_per_second": self.steps * batch_size / seconds, "data_wait": self.waited / seconds}
         self.window = []
         self.restart_clock()

@@ -36,8 +36,8 @@ class Display:
     def advance(self, step: int, total: int | None) -> None:
         self.bar.update(self.task, completed=step, total=total)
 
-    def describe(self, figures: dict[str, float]) -> None:
-        text = f"loss {figures['loss']:.3f}, {figures['images_per_second']:.1f} images/s"
+    def describe(self, metrics: dict[str, float]) -> None:
+        text = f"loss {metrics['loss']:.3f}, {metrics['images_per_second']:.1f} images/s"
         self.bar.update(self.task, description=text)
         if self.visible and self.bar.disable and time.monotonic() - self.last_line > LINE_SECONDS:
             task, self.last_line = self.bar.tasks[0], time.monotonic()

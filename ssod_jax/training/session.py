@@ -13,9 +13,9 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from ssod_jax.backend import devices
 from ssod_jax.detectors import build_detector
-from ssod_jax.files import write_atomically
-from ssod_jax.runs import devices
+from ssod_jax.io.files import write_atomically
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.logs import MetricsLog
 from ssod_jax.runs.manifest import Manifest
@@ -153,7 +153,7 @@ class Session:
             self.best = result
             self.checkpoints.best.save(self.step, result, weights=weights)
         if devices.is_leader():
-            name = validation.description.metric
+            name = validation.spec.metric
             log.info("Step %d: validation %s %.4f (best %.4f)", self.step, name, result["score"], self.best["score"])
         self.stale = self.stale + 1 if self.step > self.best["step"] else 0
         if not self.done and 0 < self.config.train.patience <= self.stale:
@@ -178,6 +178,6 @@ class Session:
         if stopping and not self.done:
             raise KeyboardInterrupt(f"Stopped at step {self.step}. Repeat the command to continue.")
 
-    def _log(self, group: str, figures: dict[str, float]) -> None:
+    def _log(self, group: str, metrics: dict[str, float]) -> None:
         if self.metrics:
-            self.metrics.write(self.step, self.seconds / 60, group, figures)
+            self.metrics.write(self.step, self.seconds / 60, group, metrics)

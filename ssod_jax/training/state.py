@@ -11,10 +11,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Int
 from ml_collections import ConfigDict
 
+from ssod_jax.backend.compiling import jit
 from ssod_jax.detectors.base import Detector, Variables
-from ssod_jax.runs.compiling import jit
+from ssod_jax.detectors.variables import abstract_variables, check_arrays, initialise
 from ssod_jax.runs.run import Run
-from ssod_jax.runs.variables import abstract_variables, check_arrays, initialise
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def _the_rest(detector: Detector, given: frozenset[str], key: Array) -> Table:
 def _from_run(detector: Detector, folder: str, expected: Table) -> Table:
     run = Run.open(folder)
     stored, reset = as_table(run.variables()), []
-    if run.classes != detector.description.classes:
+    if run.classes != detector.spec.classes:
         reset = [name for name in expected if detector.is_class_output(path_of(name))]
     kept, wanted = ({name: array for name, array in table.items() if name not in reset} for table in (stored, expected))
     check_arrays(kept, wanted, f"The run {folder}")

@@ -14,7 +14,7 @@ from ssod_jax.training.orthogonal import orthogonalise_kernels
 from ssod_jax.training.state import State, Table, as_table, as_variables, path_of
 from ssod_jax.types import Batch
 
-Figures = dict[str, Float[Array, ""]]
+Metrics = dict[str, Float[Array, ""]]
 
 LEAST_NORM_DECAY = 0.9
 
@@ -44,8 +44,8 @@ class Update:
             optax.add_decayed_weights(self.weight_decay, lambda table: jax.tree.map(lambda a: a.ndim > 1, table)),
         )
 
-    def __call__(self, state: State, batch: Batch, rate: Float[Array, ""]) -> tuple[State, Figures]:
-        gradients, statistics, figures = self._mean_gradients(state, batch)
+    def __call__(self, state: State, batch: Batch, rate: Float[Array, ""]) -> tuple[State, Metrics]:
+        gradients, statistics, metrics = self._mean_gradients(state, batch)
         norm = optax.tree.norm(gradients)
         if self.clip_norm:
             gradients = optax.tree.scale(jnp.minimum(1, self.clip_norm / norm), gradients)
@@ -58,13 +58,13 @@ class Update:
         # Over the same steps as the weights. A few batches would misjudge the channels that only rare objects excite.
         statistics = _averaged(state.statistics, statistics, max(self.ema, LEAST_NORM_DECAY), state.step)
         state = State(state.step + 1, trained, state.frozen, statistics, optimizer, average)
-        return state, figures | {"gradient_norm": norm}
+        return state, metrics | {"gradient_norm": norm}
 
-    def _gradients(self, state: State, batch: Batch) -> tuple[Table, Table, Figures]:
+    def _gradients(self, state: State, batch: Batch) -> tuple[Table, Table, Metrics]:
         current = as_variables(state.trained | state.frozen | state.statistics)
         batch = self.detector.mine(lambda images: self.detector.module.apply(current, images, train=False), batch)
 
-        def loss(trained: Table) -> tuple[Float[Array, ""], tuple[Table, Figures]]:
+        def loss(trained: Table) -> tuple[Float[Array, ""], tuple[Table, Metrics]]:
             variables = as_variables(trained | state.frozen | state.statistics)
             outputs, after = self.detector.module.apply(variables, batch["image"], train=True, mutable="batch_stats")
             terms = self.detector.loss(outputs, batch)
@@ -72,21 +72,21 @@ class Update:
             changed = {name: new for name, new in as_table(dict(after)).items() if new is not state.statistics[name]}
             return total, (changed, terms | {"loss": total})
 
-        gradients, (statistics, figures) = jax.grad(loss, has_aux=True)(state.trained)
-        return gradients, statistics, figures
+        gradients, (statistics, metrics) = jax.grad(loss, has_aux=True)(state.trained)
+        return gradients, statistics, metrics
 
-    def _mean_gradients(self, state: State, batch: Batch) -> tuple[Table, Table, Figures]:
+    def _mean_gradients(self, state: State, batch: Batch) -> tuple[Table, Table, Metrics]:
         if self.accumulate == 1:
             return self._gradients(state, batch)
 
-        def add_part(total: Table, part: Batch) -> tuple[Table, tuple[Table, Figures]]:
-            gradients, statistics, figures = self._gradients(state, part)
-            return optax.tree.add_scale(total, 1 / self.accumulate, gradients), (statistics, figures)
+        def add_part(total: Table, part: Batch) -> tuple[Table, tuple[Table, Metrics]]:
+            gradients, statistics, metrics = self._gradients(state, part)
+            return optax.tree.add_scale(total, 1 / self.accumulate, gradients), (statistics, metrics)
 
         # A part takes every nth row, so that each device already holds its share of it.
         parts = jax.tree.map(lambda rows: rows.reshape(-1, self.accumulate, *rows.shape[1:]).swapaxes(0, 1), batch)
         nothing: Table = optax.tree.zeros_like(state.trained)
-        by_part: tuple[Table, Figures]
+        by_part: tuple[Table, Metrics]
         gradients, by_part = jax.lax.scan(add_part, nothing, parts)
-        statistics, figures = jax.tree.map(lambda each: each.mean(axis=0), by_part)
-        return gradients, statistics, figures
+        statistics, metrics = jax.tree.map(lambda each: each.mean(axis=0), by_part)
+        return gradients, statistics, metrics

@@ -7,18 +7,18 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from ssod_jax.backend.compiling import jit
+from ssod_jax.backend.devices import Layout
 from ssod_jax.data.pipeline import Batches
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.base import Variables
+from ssod_jax.detectors.variables import abstract_variables
 from ssod_jax.errors import UserError
-from ssod_jax.nn.compute import for_platform
-from ssod_jax.runs.checkpoints import Shelf
-from ssod_jax.runs.compiling import jit
-from ssod_jax.runs.devices import Layout
-from ssod_jax.runs.variables import abstract_variables
-from ssod_jax.runtime.overlap import usable_cores
+from ssod_jax.io.overlap import usable_cores
+from ssod_jax.nn.kernels.compute import for_platform
+from ssod_jax.runs.checkpoints import CheckpointManager
 from ssod_jax.training.state import State, create_state, starting_variables
-from ssod_jax.training.step import Figures, Update
+from ssod_jax.training.step import Metrics, Update
 from ssod_jax.types import Batch, Example
 
 MOST_WORKERS = 12
@@ -67,15 +67,15 @@ class Trainer:
         # Copied, since the step consumes its buffers, and the average starts as the very arrays it follows.
         self.state = self.layout.replicate(jax.tree.map(np.array, state))
 
-    def restore(self, shelf: Shelf, step: int) -> None:
+    def restore(self, manager: CheckpointManager, step: int) -> None:
         like = self._state_of(abstract_variables(self.detector))
-        weights = shelf.restore(step, "weights", like.weights, self.layout.everywhere)
-        self.state = like.restored(weights, shelf.restore(step, "state", like.to_tree(), self.layout.everywhere))
+        weights = manager.restore(step, "weights", like.weights, self.layout.everywhere)
+        self.state = like.restored(weights, manager.restore(step, "state", like.to_tree(), self.layout.everywhere))
 
-    def step(self, batch: Batch, rate: float) -> Figures:
+    def step(self, batch: Batch, rate: float) -> Metrics:
         """Returns before the step has run."""
-        self.state, figures = self.compiled(self.state, self.layout.shard(batch), np.float32(rate))
-        return figures
+        self.state, metrics = self.compiled(self.state, self.layout.shard(batch), np.float32(rate))
+        return metrics
 
     def image_ids(self, step: int) -> list[str]:
         return [self.batches.sampler.image_id(index) for index in self.batches.indices(step)]

@@ -10,15 +10,15 @@ import msgspec
 import numpy as np
 from jaxtyping import Array, Float
 
+from ssod_jax.backend.compiling import jit
+from ssod_jax.backend.devices import Layout, from_all_hosts
 from ssod_jax.data.pipeline import Batches
 from ssod_jax.data.splits import spread
 from ssod_jax.detectors.base import Detector, Variables
+from ssod_jax.detectors.forward import CompiledNetwork
 from ssod_jax.evaluation import detect
 from ssod_jax.evaluation.scoring import choose_threshold, figures
-from ssod_jax.runs.compiling import jit
-from ssod_jax.runs.devices import Layout, from_all_hosts
-from ssod_jax.runs.forward import CompiledNetwork
-from ssod_jax.runtime.predictor import Predictor
+from ssod_jax.inference.predictor import Predictor
 from ssod_jax.types import Batch, Detections, Example
 
 LOSS_BATCHES = 4
@@ -26,16 +26,16 @@ LOSS_BATCHES = 4
 
 def detect_on_all_hosts(predictor: Predictor, examples: Sequence[Example]) -> list[Detections]:
     """Each host takes every nth image, and all get the whole result."""
-    hosts, description = jax.process_count(), predictor.description
+    hosts, spec = jax.process_count(), predictor.spec
     found = detect(predictor, [examples[i] for i in range(jax.process_index(), len(examples), hosts)])
     if hosts == 1:
         return found
-    rows = np.full((-(-len(examples) // hosts), description.max_detections, 6), -1, np.float32)
+    rows = np.full((-(-len(examples) // hosts), spec.max_detections, 6), -1, np.float32)
     for row, one in zip(rows, found, strict=False):
         row[: len(one)] = np.column_stack([one.boxes, one.scores, one.labels])
     gathered = from_all_hosts(rows).swapaxes(0, 1).reshape(-1, *rows.shape[1:])[: len(examples)]
     unpadded = (row[row[:, 5] >= 0] for row in gathered)
-    return [Detections(row[:, :4], row[:, 4], row[:, 5].astype(int), description.classes) for row in unpadded]
+    return [Detections(row[:, :4], row[:, 4], row[:, 5].astype(int), spec.classes) for row in unpadded]
 
 
 def _loss(detector: Detector, weights: Variables, batch: Batch) -> Float[Array, ""]:
@@ -49,7 +49,7 @@ class Validation:
     ) -> None:
         """Uses at most `limit` images, evenly spread through `examples`; 0 means all."""
         self.examples = spread(examples, limit or len(examples))
-        self.description, self.network = detector.description, CompiledNetwork(detector)
+        self.spec, self.network = detector.spec, CompiledNetwork(detector)
         sampler = detector.sampler(self.examples, augment=False)
         batches = Batches(sampler, batch_size, 0, jax.process_index(), jax.process_count())
         self.batches = [layout.shard(batches.at(i)) for i in range(min(LOSS_BATCHES, -(-len(sampler) // batch_size)))]
@@ -57,15 +57,15 @@ class Validation:
 
     def __call__(self, weights: Variables) -> dict[str, Any]:
         """The "score" that ranks checkpoints, the "threshold" chosen, and all "scores"."""
-        found = detect_on_all_hosts(self.network.predictor(weights, self.description), self.examples)
-        threshold = float(choose_threshold(self.examples, found, self.description))
-        scores = figures(self.examples, found, msgspec.structs.replace(self.description, threshold=threshold))
+        found = detect_on_all_hosts(self.network.predictor(weights, self.spec), self.examples)
+        threshold = float(choose_threshold(self.examples, found, self.spec))
+        scores = figures(self.examples, found, msgspec.structs.replace(self.spec, threshold=threshold))
         scores["loss"] = float(np.mean([self.loss(weights, batch) for batch in self.batches]))
-        return {"score": scores[self.description.metric], "threshold": threshold, "scores": scores}
+        return {"score": scores[self.spec.metric], "threshold": threshold, "scores": scores}
 
     def estimate_seconds(self, weights: Variables) -> float:
         """Compiles, and then times a small part."""
-        predictor = self.network.predictor(weights, self.description)
+        predictor = self.network.predictor(weights, self.spec)
         part = self.examples[: max(2 * predictor.batch_size, len(self.examples) // 20)]
         for _ in range(2):
             started = time.monotonic()

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from ssod_jax.backend import devices
+from ssod_jax.config.overrides import differences, flatten
 from ssod_jax.data.splits import fingerprint
 from ssod_jax.errors import UserError
-from ssod_jax.runs import devices
 from ssod_jax.runs.checkpoints import Checkpoints
-from ssod_jax.runs.config import differences, flatten
 from ssod_jax.runs.lock import Busy, hold
 from ssod_jax.runs.logs import read_metrics
 from ssod_jax.runs.manifest import MANIFEST_FILE, Manifest, read_manifest

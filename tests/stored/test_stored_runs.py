@@ -29,12 +29,12 @@ def assert_finds(predictor, name, slack=1):
 @pytest.mark.parametrize("name", ["aligned", "multibox", "a3net"])
 def test_a_run_predicts_as_it_did(name, tmp_path):
     predictor = ssod_jax.load(unpacked(name, tmp_path))
-    assert assert_finds(predictor, name)["threshold"] == predictor.description.threshold
+    assert assert_finds(predictor, name)["threshold"] == predictor.spec.threshold
 
 
 def test_an_exported_file_predicts_as_it_did():
     predictor = ssod_jax.load(STORED / "exported.onnx")
-    assert assert_finds(predictor, "exported")["threshold"] == predictor.description.threshold
+    assert assert_finds(predictor, "exported")["threshold"] == predictor.spec.threshold
 
 
 def test_an_unfinished_run_predicts_as_it_did(tmp_path):

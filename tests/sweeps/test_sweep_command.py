@@ -12,8 +12,8 @@ import pytest
 
 from ssod_jax.cli import main
 from ssod_jax.errors import UserError
-from ssod_jax.reports.sweep_folder import Outcome, SweepFolder
 from ssod_jax.sweeps import worker
+from ssod_jax.sweeps.folder import Outcome, SweepFolder
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 HEAD = """
@@ -168,7 +168,7 @@ WORKER = """
 import os, sys, time
 from pathlib import Path
 from ssod_jax.cli import main
-from ssod_jax.reports.sweep_folder import Outcome
+from ssod_jax.sweeps.folder import Outcome
 from ssod_jax.sweeps import worker
 
 def run_trial(config, folder, report):

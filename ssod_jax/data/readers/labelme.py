@@ -17,7 +17,7 @@ BOXES = ("rectangle", "mask")
 OUTLINES = ("polygon", "circle", "rotation", "oriented_rectangle")
 
 
-class Shape(msgspec.Struct):
+class LabelMeShape(msgspec.Struct):
     label: str
     points: list[tuple[float | None, float | None]]
     shape_type: str | None = None
@@ -26,7 +26,7 @@ class Shape(msgspec.Struct):
 
 
 class LabelMeFile(msgspec.Struct, rename="camel"):
-    shapes: list[Shape]
+    shapes: list[LabelMeShape]
     image_path: str | None = None
     image_width: float | None = None
     image_height: float | None = None
@@ -55,7 +55,7 @@ def _entry(tree: Tree, path: str, findings: Findings) -> Entry:
     written = content.image_path or ""
     stale = not written or (image_stem(written) != stem_of(path) and stem_of(path) in tree.by_stem)
     image = tree.find_image(stem_of(path) if stale else written, path)
-    objects: dict[object, list[Shape]] = {}
+    objects: dict[object, list[LabelMeShape]] = {}
     for position, shape in enumerate(content.shapes):
         if (shape.shape_type or "polygon") not in BOXES + OUTLINES or shape.label in ("__ignore__", "_background_"):
             findings.notes["shapes that are not objects, such as lines and points, left out"].append(stem_of(path))
@@ -77,6 +77,6 @@ def _entry(tree: Tree, path: str, findings: Findings) -> Entry:
     return Entry(stem_of(image), image, path, names, boxes, size, difficult=difficult, mask=mask)
 
 
-def _points(shape: Shape) -> np.ndarray:
+def _points(shape: LabelMeShape) -> np.ndarray:
     points = np.array(shape.points, np.float64)
     return points[0] + CIRCLE * np.linalg.norm(points[1] - points[0]) if shape.shape_type == "circle" else points

@@ -17,12 +17,12 @@ from typing import Any
 
 import msgspec
 
-from ssod_jax.data.cache import cache_folder
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Listing, in_natural_order
 from ssod_jax.data.readers.extra_masks import attach_masks
 from ssod_jax.errors import UserError
-from ssod_jax.runtime.images import decode_image
+from ssod_jax.io.files import cache_folder
+from ssod_jax.io.images import decode_image
 from ssod_jax.types import Image, Task
 
 log = logging.getLogger(__name__)

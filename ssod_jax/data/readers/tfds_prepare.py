@@ -24,8 +24,8 @@ from ssod_jax.data.probing import stamp_of
 from ssod_jax.data.readers.tfds import ARCHIVES_FILE, Index, Record, is_tfrecord, open_shard
 from ssod_jax.data.readers.tree import image_stem
 from ssod_jax.errors import UserError
-from ssod_jax.files import write_atomically
-from ssod_jax.runtime.images import read_header
+from ssod_jax.io.files import write_atomically
+from ssod_jax.io.images import read_header
 
 DECIMALS = 3
 """Boxes are stored as float32 fractions. Rounding the pixels to this many places gives back what the files said."""

@@ -15,7 +15,7 @@ from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Listing
 from ssod_jax.data.splits import stable_fraction
 from ssod_jax.errors import UserError
-from ssod_jax.runtime.images import IMAGE_SUFFIXES
+from ssod_jax.io.images import IMAGE_SUFFIXES
 
 MANY_NAMESAKES = 16
 """As when each of many clips numbers its frames from 1. Comparing them all would take quadratic time."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ssod_jax.detectors.a3net.cache import PixelCache
 from ssod_jax.detectors.a3net.distortion import Distortion, Grey, warp
-from ssod_jax.runtime.resizing import luminance, stretch
+from ssod_jax.inference.resizing import luminance, stretch
 from ssod_jax.types import Example, Sample
 
 

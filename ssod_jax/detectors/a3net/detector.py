@@ -4,16 +4,16 @@ import math
 
 from ml_collections import ConfigDict
 
+from ssod_jax.config.limits import check_limits
 from ssod_jax.detectors.a3net.distortion import Distortion
 from ssod_jax.detectors.a3net.layers import parse_layers, total_stride
 from ssod_jax.detectors.a3net.network import Pyramid
 from ssod_jax.detectors.a3net.patches import Recipe
 from ssod_jax.detectors.a3net.tasks import BOX_TERMS, YES, Finder, Recogniser
 from ssod_jax.detectors.a3net.windows import Windows
-from ssod_jax.detectors.limits import check_limits
 from ssod_jax.errors import UserError
-from ssod_jax.nn.compute import Compute
-from ssod_jax.runtime.description import Description, Slide, Stretch, TopClass, Vote
+from ssod_jax.inference.spec import ModelSpec, Slide, Stretch, TopClass, Vote
+from ssod_jax.nn.kernels.compute import Compute
 
 NO = -math.asin(YES)
 """The bias at which a classifier starts: most answers are no."""
@@ -50,7 +50,7 @@ def _recogniser(config: ConfigDict, classes: tuple[str, ...], compute: Compute) 
     model, size = config.model, config.data.image_size
     layers = parse_layers(config.recognition.layers, size, ("recognition.layers", "data.image_size"))
     return Recogniser(
-        Description(classes=classes, input=Stretch(size, 1), merge=TopClass(), metric="accuracy", threshold=0.0),
+        ModelSpec(classes=classes, input=Stretch(size, 1), merge=TopClass(), metric="accuracy", threshold=0.0),
         Pyramid(layers, (NO,) * len(classes), model.output_gain, model.normalise, compute),
         Distortion(**config.augment.to_dict() | {"zoom": config.recognition.zoom}),
         per_sample=config.recognition.per_sample,
@@ -73,7 +73,7 @@ def _finder(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> F
         raise UserError(
             "patches.hard_negatives and patches.background are both 0, so training would see no background."
         )
-    description = Description(
+    spec = ModelSpec(
         classes=classes,
         input=Slide(model.patch, total_stride(layers)),
         merge=Vote(predict.vote_iou, predict.votes),
@@ -86,7 +86,7 @@ def _finder(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> F
     )
     priors = (0.0,) * BOX_TERMS + (NO,) * (1 + len(classes))
     return Finder(
-        description,
+        spec,
         Pyramid(layers, priors, model.output_gain, model.normalise, compute),
         Distortion(**config.augment.to_dict()),
         Windows(model.patch, total_stride(layers), sizes),

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from ssod_jax.detectors.a3net.layers import Layer
-from ssod_jax.nn.compute import PORTABLE, Compute
 from ssod_jax.nn.conv import Conv, convolve, he_normal
+from ssod_jax.nn.kernels.compute import PORTABLE, Compute
 
 LEAK = 0.01
 FLAT = 0.2

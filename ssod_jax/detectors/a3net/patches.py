@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from ssod_jax.boxes import centres, sizes
 from ssod_jax.detectors.a3net.cache import PixelCache
 from ssod_jax.detectors.a3net.distortion import Distortion, Grey, Linear, Point, on_backdrop, warp
 from ssod_jax.detectors.a3net.windows import IGNORED, Windows
 from ssod_jax.errors import UserError
-from ssod_jax.ops.boxes import centres, sizes
-from ssod_jax.runtime.resizing import luminance
+from ssod_jax.inference.resizing import luminance
 from ssod_jax.types import Example, Sample
 
 LIKELY_SHARE = 0.6

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ssod_jax.boxes import sizes
 from ssod_jax.detectors.a3net.crops import CropSampler
 from ssod_jax.detectors.a3net.distortion import Distortion
 from ssod_jax.detectors.a3net.layers import total_window
@@ -16,8 +17,7 @@ from ssod_jax.detectors.a3net.network import Pyramid
 from ssod_jax.detectors.a3net.patches import PatchSampler, Recipe
 from ssod_jax.detectors.a3net.windows import BACKGROUND, Windows
 from ssod_jax.detectors.base import Path, Variables
-from ssod_jax.ops.boxes import sizes
-from ssod_jax.runtime.description import Description
+from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.types import Batch, Example
 
 YES = 0.9
@@ -36,7 +36,7 @@ def class_error(outputs: Float[Array, "... classes"], labels: Int[Array, "..."])
 
 @dataclass(frozen=True)
 class A3Net:
-    description: Description
+    spec: ModelSpec
     module: Pyramid
     distortion: Distortion
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ssod_jax.ops.boxes import AnyArray, from_centres
-from ssod_jax.runtime.description import Slide
+from ssod_jax.boxes import AnyArray, from_centres
+from ssod_jax.inference.spec import Slide
 
 BACKGROUND, IGNORED = -1, -2
 SIZE_MARGINS = (0.9, 1.1)

@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from ssod_jax.boxes import AnyArray, centres, generalised_iou, pairwise_iou, sizes
 from ssod_jax.detectors.ssod.grid import FINEST_STRIDE, cell_centres
-from ssod_jax.ops.boxes import AnyArray, centres, generalised_iou, pairwise_iou, sizes
 from ssod_jax.types import Boxes
 
 CELLS_PER_OBJECT = 6

@@ -4,21 +4,21 @@ import math
 
 from ml_collections import ConfigDict
 
+from ssod_jax.config.limits import check_limits, choice
 from ssod_jax.data.augment import CROPS, Augmentation
-from ssod_jax.detectors.limits import check_limits, choice
 from ssod_jax.detectors.ssod.aligned import Aligned
 from ssod_jax.detectors.ssod.detector import Ssod
 from ssod_jax.detectors.ssod.grid import level_sides
 from ssod_jax.detectors.ssod.hourglass import Hourglass
 from ssod_jax.detectors.ssod.multibox import MultiBox
-from ssod_jax.detectors.ssod.network import Network, Prediction
+from ssod_jax.detectors.ssod.network import DetectionHead, Network
 from ssod_jax.detectors.ssod.segmentation import Segmentation
 from ssod_jax.errors import UserError
-from ssod_jax.nn.backbone import Backbone
-from ssod_jax.nn.compute import Compute
-from ssod_jax.nn.mobilenet import MobileNet
-from ssod_jax.nn.resnet import BLOCKS, ResNet
-from ssod_jax.runtime.description import Description, Stretch, Suppress
+from ssod_jax.inference.spec import ModelSpec, Nms, Stretch
+from ssod_jax.nn.backbones.base import Backbone
+from ssod_jax.nn.backbones.mobilenet import MobileNet
+from ssod_jax.nn.backbones.resnet import BLOCKS, ResNet
+from ssod_jax.nn.kernels.compute import Compute
 from ssod_jax.types import IGNORE
 
 BACKBONES: dict[str, type[Backbone]] = {"mobilenetv4_small": MobileNet, **dict.fromkeys(BLOCKS, ResNet)}
@@ -68,21 +68,21 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
             frozen_norm=model.frozen_norm and pretrained,
         ),
         Hourglass(model.down_width, tuple(model.down_repeats), model.up_width, attention, model.normalise, compute),
-        Prediction(
+        DetectionHead(
             head.boxes_per_cell, head.class_prior(len(classes)), head.shared, model.normalise, model.head_depth, compute
         ),
         Segmentation(len(classes), model.segmentation_width, attention, compute) if segmentation else None,
     )
-    description = Description(
+    spec = ModelSpec(
         classes=classes,
         input=Stretch(size),
-        merge=Suppress(config.predict.nms_iou),
+        merge=Nms(config.predict.nms_iou),
         metric=choice(config, "predict.metric", ("voc07_map", "voc12_map", "coco_ap", "coco_ap50")),
         min_score=config.predict.min_score,
         max_detections=config.predict.max_detections,
     )
     return Ssod(
-        description,
+        spec,
         network,
         head,
         Augmentation(**config.augment.to_dict()),

@@ -13,14 +13,14 @@ from ssod_jax.detectors.ssod.multibox import MultiBox
 from ssod_jax.detectors.ssod.network import Network, Outputs
 from ssod_jax.detectors.ssod.samples import SsodSampler
 from ssod_jax.detectors.ssod.segmentation import segmentation_loss
-from ssod_jax.nn.imagenet import load_weights
-from ssod_jax.runtime.description import Description
+from ssod_jax.inference.spec import ModelSpec
+from ssod_jax.nn.backbones.weights import load_weights
 from ssod_jax.types import Batch, Example
 
 
 @dataclass(frozen=True)
 class Ssod:
-    description: Description
+    spec: ModelSpec
     module: Network
     head: MultiBox | Aligned
     augmentation: Augmentation

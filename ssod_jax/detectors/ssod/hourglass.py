@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ssod_jax.nn.blocks import Attention, ConvNorm, Residual, bottleneck, normalise, stack, upsample
-from ssod_jax.nn.compute import Compute
+from ssod_jax.nn.kernels.compute import Compute
 
 Level = Float[Array, "b _ _ _"]
 

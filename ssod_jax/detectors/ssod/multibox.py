@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from ssod_jax.boxes import centres, from_centres, pairwise_iou, sizes
 from ssod_jax.detectors.ssod.grid import cell_centres
-from ssod_jax.ops.boxes import centres, from_centres, pairwise_iou, sizes
 from ssod_jax.types import Boxes
 
 SCALES = (0.1, 0.9)
@@ -23,11 +23,11 @@ LEAST_NEGATIVES = 8
 
 
 def match(
-    defaults: Float[Array, "n 4"], boxes: Float[Array, "m 4"], present: Bool[Array, " m"]
+    anchors: Float[Array, "n 4"], boxes: Float[Array, "m 4"], present: Bool[Array, " m"]
 ) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
     """Each default box's object, and whether it has one: at `MATCH_IOU`, or as that object's best box."""
-    overlap = jnp.where(present[:, None], pairwise_iou(boxes, defaults), -1)
-    is_best = present[:, None] & (overlap.argmax(axis=1)[:, None] == jnp.arange(len(defaults)))
+    overlap = jnp.where(present[:, None], pairwise_iou(boxes, anchors), -1)
+    is_best = present[:, None] & (overlap.argmax(axis=1)[:, None] == jnp.arange(len(anchors)))
     claim = overlap + 2 * is_best
     return claim.argmax(axis=0), claim.max(axis=0) >= MATCH_IOU
 
@@ -51,7 +51,7 @@ class MultiBox:
         return (float(np.log(99 * classes)),) + (0.0,) * classes
 
     @cached_property
-    def defaults(self) -> Boxes:
+    def anchors(self) -> Boxes:
         scales = np.linspace(*SCALES, len(self.sides))
         scales = np.append(scales, 2 * scales[-1] - scales[-2])
         levels = []
@@ -64,14 +64,14 @@ class MultiBox:
         return np.concatenate(levels).astype(np.float32)
 
     def encode(self, boxes: Float[Array, "b n 4"]) -> Float[Array, "b n 4"]:
-        shift = (centres(boxes) - centres(self.defaults)) / sizes(self.defaults)
-        growth = jnp.log(jnp.maximum(sizes(boxes), 1e-3) / sizes(self.defaults))
+        shift = (centres(boxes) - centres(self.anchors)) / sizes(self.anchors)
+        growth = jnp.log(jnp.maximum(sizes(boxes), 1e-3) / sizes(self.anchors))
         return jnp.concatenate([shift / CENTRE_VARIANCE, growth / SIZE_VARIANCE], axis=-1)
 
     def boxes(self, offsets: Float[Array, "b n 4"]) -> Float[Array, "b n 4"]:
-        centre = offsets[..., :2] * (CENTRE_VARIANCE * sizes(self.defaults)) + centres(self.defaults)
+        centre = offsets[..., :2] * (CENTRE_VARIANCE * sizes(self.anchors)) + centres(self.anchors)
         growth = jnp.exp(jnp.minimum(offsets[..., 2:] * SIZE_VARIANCE, 5))
-        return from_centres(centre, growth * sizes(self.defaults))
+        return from_centres(centre, growth * sizes(self.anchors))
 
     def scores(self, logits: Float[Array, "b n classes+1"]) -> Float[Array, "b n classes"]:
         return jax.nn.softmax(logits)[..., 1:]
@@ -84,7 +84,7 @@ class MultiBox:
         labels: Int[Array, "b m"],
     ) -> tuple[Float[Array, ""], Float[Array, ""]]:
         """Eq. 5 and Eq. 3, each over N, the number of matched boxes in the batch."""
-        owner, matched = jax.vmap(match, in_axes=(None, 0, 0))(jnp.asarray(self.defaults), boxes, labels >= 0)
+        owner, matched = jax.vmap(match, in_axes=(None, 0, 0))(jnp.asarray(self.anchors), boxes, labels >= 0)
         truth = jnp.where(matched, jnp.take_along_axis(labels, owner, axis=1) + 1, 0)
         confidence = optax.softmax_cross_entropy(logits, jax.nn.one_hot(truth, logits.shape[-1]))
         negatives = jnp.maximum(NEGATIVES_PER_MATCH * matched.sum(axis=1), LEAST_NEGATIVES)
@@ -94,4 +94,4 @@ class MultiBox:
         return (confidence * counted).sum() / matches, (location * matched[..., None]).sum() / matches
 
     def matchable(self, boxes: Boxes) -> Bool[np.ndarray, " m"]:
-        return pairwise_iou(boxes, self.defaults).max(axis=1) >= MATCH_IOU
+        return pairwise_iou(boxes, self.anchors).max(axis=1) >= MATCH_IOU

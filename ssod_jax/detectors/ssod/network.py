@@ -8,10 +8,10 @@ from jaxtyping import Array, Float, UInt8
 
 from ssod_jax.detectors.ssod.hourglass import Hourglass, Level
 from ssod_jax.detectors.ssod.segmentation import Segmentation
-from ssod_jax.nn.backbone import Backbone
+from ssod_jax.nn.backbones.base import Backbone
 from ssod_jax.nn.blocks import ConvNorm, normalise
-from ssod_jax.nn.compute import Compute
 from ssod_jax.nn.conv import convolve
+from ssod_jax.nn.kernels.compute import Compute
 
 
 class Outputs(NamedTuple):
@@ -32,7 +32,7 @@ class OutputWeights(nn.Module):
         return kernel, self.param("bias", nn.initializers.constant(jnp.array(self.prior)), (len(self.prior),))
 
 
-class Prediction(nn.Module):
+class DetectionHead(nn.Module):
     """On each level, one 3×3 for classes and one for boxes (the paper's section 2.4)."""
 
     boxes_per_cell: int
@@ -67,7 +67,7 @@ class Prediction(nn.Module):
 class Network(nn.Module):
     backbone: Backbone
     hourglass: Hourglass
-    prediction: Prediction
+    prediction: DetectionHead
     segmentation: Segmentation | None
 
     def __call__(self, images: UInt8[Array, "b h w 3"], train: bool) -> Outputs:

@@ -8,8 +8,8 @@ from jaxtyping import Array, Float, UInt8
 
 from ssod_jax.detectors.ssod.hourglass import Level
 from ssod_jax.nn.blocks import Attention, ConvNorm, upsample
-from ssod_jax.nn.compute import Compute
 from ssod_jax.nn.conv import Conv
+from ssod_jax.nn.kernels.compute import Compute
 from ssod_jax.types import IGNORE
 
 BACKGROUND_ODDS = 9

@@ -1,0 +1,1 @@
+"""Where JAX computes: devices, hosts and compiling."""

@@ -1,0 +1,56 @@
+"""Setting this process up for XLA: the compilation cache, the compiler's options, and the allocator."""
+
+import ctypes
+import functools
+import platform
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+
+from ssod_jax.io.files import cache_folder
+from ssod_jax.nn.kernels.compute import quick_to_compile
+
+GLIBC = platform.libc_ver()[0] == "glibc"
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+@functools.cache
+def start() -> None:
+    """Call before JAX first computes."""
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if GLIBC:
+        _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """XLA allocates its CPU scratch space on every call. Left to itself, glibc hands that back to the kernel each
+    time, and faulting the pages in again can take as long as the arithmetic."""
+    for setting, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
+        ctypes.CDLL(None).mallopt(setting, value)
+
+
+def release_freed_memory() -> None:
+    """Hands back what `_keep_freed_memory` has kept. Worth it between phases that allocate differently."""
+    if GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _compiler_options() -> dict[str, Any]:
+    if jax.default_backend() == "cpu":
+        # LLVM's higher levels take half as long again to compile these simple loops, and make them no quicker.
+        return {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    if jax.default_backend() == "gpu":
+        # cuBLAS is ready made, where Triton would compile dozens of candidates for each of the many products.
+        return {"xla_gpu_enable_triton_gemm": False} | ({"xla_gpu_autotune_level": 0} if quick_to_compile() else {})
+    return {}
+
+
+@functools.lru_cache(maxsize=16)
+def jit(function: Callable[..., Any], *fixed: Hashable, **options: Hashable) -> Callable[..., Any]:
+    """`jax.jit` of `function` with its first arguments fixed, and with the platform's compiler options. Equal requests
+    get the same object, so a sweep's trials trace and compile their network only once."""
+    settings: dict[str, Any] = {"compiler_options": _compiler_options(), **options}
+    return jax.jit(functools.partial(function, *fixed), **settings)

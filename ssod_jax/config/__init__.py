@@ -1,0 +1,1 @@
+"""Presets, overrides, limits, and the values that stored runs lack."""

@@ -1,0 +1,91 @@
+"""Frames a second as the SSOD paper counts them: from reading each frame to its final detections."""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ssod_jax.inference.predictor import Picture, Predictor, read_picture
+from ssod_jax.inference.resizing import network_input
+from ssod_jax.io.media import is_video
+from ssod_jax.types import ImageSource
+
+STAGES = ("read", "resize", "network", "merge")
+PERCENTILES = (50, 90, 99)
+
+
+@dataclass(frozen=True)
+class Speed:
+    fps: float
+    """Of a stream, whose stages overlap."""
+    frames: int
+    frame_size: tuple[int, int]
+    """The first frame's width and height."""
+    compile_seconds: float
+    """The first calls, which `fps` leaves out."""
+    serial_fps: float
+    """With each frame finished before the next is read, as are the latencies and stages."""
+    latency_ms: dict[str, float]
+    stage_ms: dict[str, float]
+
+
+def _endless(files: Sequence[Path | ImageSource]) -> Iterator[Picture]:
+    for file in itertools.cycle(files):
+        if isinstance(file, Path) and is_video(file):
+            from ssod_jax.io.video import Video
+
+            with Video(file) as video:
+                yield from (frame.image for frame in video)
+        else:
+            yield file
+
+
+def _lasting(pictures: Iterable[Picture], seconds: float, batch_size: int = 1) -> Iterator[Picture]:
+    """Ends with the first whole batch after the time is up."""
+    end = time.perf_counter() + seconds
+    for count, picture in enumerate(pictures, 1):
+        yield picture
+        if count % batch_size == 0 and time.perf_counter() > end:
+            return
+
+
+def _stage_seconds(predictor: Predictor, pictures: Iterable[Picture]) -> Iterator[np.ndarray]:
+    marks = [time.perf_counter()]
+    for picture in pictures:
+        image = read_picture(picture)
+        marks.append(time.perf_counter())
+        pixels = network_input(image, predictor.spec.input)
+        marks.append(time.perf_counter())
+        (candidates,) = predictor.candidates([pixels])
+        marks.append(time.perf_counter())
+        predictor.detections(candidates, image.shape[1], image.shape[0])
+        yield np.diff([*marks, time.perf_counter()])
+        marks = [time.perf_counter()]
+
+
+def measure(predictor: Predictor, files: Sequence[Path | ImageSource], seconds: float) -> Speed:
+    """Streams the files, over again if need be, for `seconds`, and then takes them one by one for half as long."""
+    first = read_picture(next(_endless(files)))
+    start = time.perf_counter()
+    predictor(first)
+    predictor([first] * max(predictor.batch_size, 2))
+    compile_seconds = time.perf_counter() - start
+
+    start = time.perf_counter()
+    frames = sum(1 for _ in predictor.stream(_lasting(_endless(files), seconds, predictor.batch_size)))
+    fps = frames / (time.perf_counter() - start)
+
+    stages = 1000 * np.array(list(_stage_seconds(predictor, _lasting(_endless(files), seconds / 2))))
+    latencies = stages.sum(axis=1)
+    return Speed(
+        fps=fps,
+        frames=frames,
+        frame_size=(first.shape[1], first.shape[0]),
+        compile_seconds=compile_seconds,
+        serial_fps=float(1000 / latencies.mean()),
+        latency_ms={f"p{share}": float(np.percentile(latencies, share)) for share in PERCENTILES},
+        stage_ms=dict(zip(STAGES, stages.mean(axis=0).tolist(), strict=True)),
+    )

@@ -1,0 +1,92 @@
+"""Exported files as predictors, through ONNX Runtime."""
+
+import os
+import threading
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+import numpy as np
+from jaxtyping import UInt8
+from numpy._core._multiarray_umath import __cpu_features__ as cpu_features
+
+from ssod_jax.errors import UserError
+from ssod_jax.inference.predictor import MOST_WORKERS, Lanes, Predictor
+from ssod_jax.inference.spec import ModelSpec
+from ssod_jax.io.overlap import usable_cores
+
+# ONNX Runtime reads this once, on import, whoever imports it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+INPUT = "images"
+OUTPUTS = ("boxes", "scores")
+DESCRIPTION_KEY, FORMAT_KEY, FORMAT = "ssod_jax.description", "ssod_jax.format", "1"
+ONLY_FATAL = 4
+
+
+def import_onnxruntime() -> ModuleType:
+    try:
+        import onnxruntime
+    except ModuleNotFoundError as error:
+        raise UserError("Exported files need ONNX Runtime: pip install onnxruntime") from error
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def session_options(threads: int) -> Any:
+    options = import_onnxruntime().SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = ONLY_FATAL  # Errors are raised as well as logged.
+    return options
+
+
+class OnnxNetwork:
+    """A file's network as a `Forward`. It loads on first use."""
+
+    def __init__(self, path: Path, threads: int) -> None:
+        self.path, self.threads = path, threads
+        self._loading, self._session = threading.Lock(), None
+
+    def loaded(self) -> Any:
+        with self._loading:
+            self._session = self._session or self._load()
+        return self._session
+
+    def __call__(self, images: UInt8[np.ndarray, "1 h w c"], maps: bool = False) -> dict[str, np.ndarray]:
+        """An exported file has no maps to give."""
+        return dict(zip(OUTPUTS, self.loaded().run(OUTPUTS, {INPUT: images}), strict=True))
+
+    def _load(self) -> Any:
+        options = session_options(self.threads)
+        # Idle threads would otherwise spin on the cores that decode the next frame.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if not cpu_features.get("AVX512VNNI"):  # Older x86 processors overflow in their quickest 8-bit products.
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        try:
+            return import_onnxruntime().InferenceSession(self.path, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(f"{self.path} is neither a run folder nor a whole ONNX file. {cause}") from error
+
+
+def metadata(spec: ModelSpec) -> dict[str, str]:
+    return {FORMAT_KEY: FORMAT, DESCRIPTION_KEY: msgspec.json.encode(spec).decode()}
+
+
+def _description(path: Path, stored: dict[str, str]) -> ModelSpec:
+    if FORMAT_KEY not in stored:
+        raise UserError(f"{path} was not written by `ssod export`: it names no classes and no input.")
+    if stored[FORMAT_KEY] != FORMAT:
+        raise UserError(f"{path} is in format {stored[FORMAT_KEY]}, and this version reads {FORMAT}. Export it again.")
+    try:
+        return msgspec.json.decode(stored.get(DESCRIPTION_KEY, ""), type=ModelSpec)
+    except msgspec.MsgspecError as error:
+        raise UserError(f"The metadata of {path} is damaged: {error}.") from error
+
+
+def open_exported(path: Path) -> Predictor:
+    cores = usable_cores()
+    whole, width = OnnxNetwork(path, cores), min(cores, MOST_WORKERS)
+    spec = _description(path, whole.loaded().get_modelmeta().custom_metadata_map)
+    return Predictor(whole, spec, lanes=Lanes(OnnxNetwork(path, cores // width) if width > 1 else whole, width))

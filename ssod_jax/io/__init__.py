@@ -1,0 +1,1 @@
+"""Images, video and files. Nothing here imports JAX."""

@@ -1,0 +1,99 @@
+"""Convolution and its gradients as matrix products, the only CPU operation that XLA runs in bfloat16.
+
+The products are quick, so the cost lies in arranging their operands. Of the two arrangements here, one copies each
+activation `k` times and rearranges the kernel; the other copies it `k²` times and leaves the kernel as it is.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from ssod_jax.nn.kernels.compute import product_precision
+
+Map = Float[Array, "b _ _ _"]
+Kernel = Float[Array, "k k c f"]
+
+NARROW = 8
+"""XLA has no bfloat16 kernel for a matrix that is nearly a vector."""
+
+
+def _product(a: Float[Array, "... k"], b: Float[Array, "k n"]) -> Float[Array, "... n"]:
+    rows = a.reshape(-1, a.shape[-1])
+    if min(*rows.shape, *b.shape) < NARROW:
+        rows, b = rows.astype(jnp.float32), b.astype(jnp.float32)
+    precision = product_precision(rows.dtype)
+    return jnp.matmul(rows, b, precision=precision, preferred_element_type=jnp.float32).reshape(*a.shape[:-1], -1)
+
+
+def _channels_first(x: Map) -> Float[Array, "c positions"]:
+    """Transposed before it is flattened. XLA would fold a matrix's transpose into the product, and run that slowly."""
+    return x.transpose(3, 0, 1, 2).reshape(x.shape[3], -1)
+
+
+def _copied(copy: Callable[[Array], Array], x: Array) -> Array:
+    """XLA widens bfloat16 to float32 to move it, but moves integers as they are."""
+    return copy(x.view(jnp.uint16)).view(x.dtype) if x.dtype == jnp.bfloat16 else copy(x)
+
+
+def shifts(x: Array, axis: int, size: int, stride: int, padding: int) -> list[Array]:
+    """What each of a kernel's `size` taps sees along one axis."""
+    x = jnp.pad(x, [(padding, padding) if each == axis else (0, 0) for each in range(x.ndim)])
+    return [lax.slice_in_dim(x, tap, x.shape[axis] - size + tap + 1, stride, axis) for tap in range(size)]
+
+
+def _strips(x: Map, size: int, stride: int, padding: int, axis: int = 2) -> Map:
+    """Each position's neighbours along one axis, side by side in the channels."""
+    return _copied(lambda x: jnp.concatenate(shifts(x, axis, size, stride, padding), axis=-1), x)
+
+
+def _windows(x: Map, size: int, stride: int, padding: int) -> Map:
+    return _copied(lambda x: _strips(_strips(x, size, stride, padding), size, stride, padding, axis=1), x)
+
+
+def _row_by_row(strips: Map, kernel: Kernel, padding: int) -> Map:
+    """One product for each row of the kernel, shifted into place and summed."""
+    parts = (_product(strips, row.reshape(-1, row.shape[-1])) for row in kernel)
+    return sum(shifts(part, 1, len(kernel), 1, padding)[tap] for tap, part in enumerate(parts))  # type: ignore[return-value]
+
+
+def _by_strips(x: Map, kernel: Kernel, stride: int) -> bool:
+    """Whether the activations outweigh the kernel, so that it pays to copy them less."""
+    return stride == 1 and x.size > kernel[0, 0].size
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def matmul_conv(x: Map, kernel: Kernel, stride: int, padding: int, dtype: Any) -> Map:
+    """Takes and gives float32, and multiplies in `dtype`."""
+    return _forward(x, kernel, stride, padding, dtype)[0]
+
+
+def _forward(x: Map, kernel: Kernel, stride: int, padding: int, dtype: Any) -> tuple[Map, tuple[Map, Kernel]]:
+    x, kernel = x.astype(dtype), kernel.astype(dtype)
+    if _by_strips(x, kernel, stride):
+        return _row_by_row(_strips(x, len(kernel), 1, padding), kernel, padding), (x, kernel)
+    return _product(_windows(x, len(kernel), stride, padding), kernel.reshape(-1, kernel.shape[-1])), (x, kernel)
+
+
+def _backward(stride: int, padding: int, dtype: Any, saved: tuple[Map, Kernel], dy: Map) -> tuple[Map, Kernel]:
+    (x, kernel), dy = saved, dy.astype(dtype)
+    size, _, channels, features = kernel.shape
+    if _by_strips(x, kernel, stride):
+        margin = size - 1 - padding
+        strips = _strips(dy, size, 1, margin)  # These serve both gradients.
+        dx = _row_by_row(strips, kernel[::-1, ::-1].swapaxes(2, 3), margin)
+        rows = _copied(lambda x: jnp.concatenate(shifts(x.transpose(3, 0, 1, 2), 2, size, 1, padding)), x)
+        dkernel = _product(rows.reshape(size * channels, -1), strips.reshape(-1, size * features))
+        return dx, dkernel.reshape(size, channels, size, features).swapaxes(1, 2)[:, ::-1]
+    gather = partial(_windows, size=size, stride=stride, padding=padding)
+    dwindows = _product(kernel.reshape(-1, features), _channels_first(dy))
+    dwindows = dwindows.reshape(-1, *dy.shape[:3]).transpose(1, 2, 3, 0)
+    (dx,) = jax.linear_transpose(gather, jax.ShapeDtypeStruct(x.shape, jnp.float32))(dwindows)
+    return dx, _product(_copied(_channels_first, gather(x)), dy.reshape(-1, features)).reshape(kernel.shape)
+
+
+matmul_conv.defvjp(_forward, _backward)

@@ -1,0 +1,158 @@
+import json
+from collections import Counter
+from dataclasses import replace
+
+import jax
+import numpy as np
+import onnx
+import pytest
+from tiny import tiny_config
+
+import ssod_jax
+from ssod_jax.cli import main
+from ssod_jax.config.overrides import override
+from ssod_jax.detectors import build_detector
+from ssod_jax.detectors.forward import candidates
+from ssod_jax.detectors.variables import abstract_variables
+from ssod_jax.errors import UserError
+from ssod_jax.exporting import exporter
+from ssod_jax.exporting.agreement import all_candidates, check_agreement
+from ssod_jax.exporting.equalise import channel_peaks, equalise
+from ssod_jax.exporting.int8 import body, quantise
+from ssod_jax.exporting.rewrites import stem_on_blocks
+from ssod_jax.exporting.simplify import rewrite, with_shapes
+from ssod_jax.exporting.trace import trace
+from ssod_jax.inference.onnx import OnnxNetwork
+from ssod_jax.nn.kernels.compute import PORTABLE
+
+
+@pytest.fixture(scope="module")
+def exported(trained_run, tmp_path_factory):
+    path = tmp_path_factory.mktemp("exported") / "new" / "model.onnx"
+    assert main(["export", str(trained_run.path), f"--out={path}"]) == 0
+    return path
+
+
+@pytest.fixture
+def traced_once(exported, monkeypatch):
+    """Tracing is the slow step, and gives the same graph every time."""
+    model = onnx.load(exported)
+    monkeypatch.setattr(exporter, "trace", lambda *_: model)
+    return model
+
+
+def random_variables(detector, random):
+    def draw(path, leaf):
+        if path[-1].key in ("var", "scale"):
+            return np.float32(random.uniform(0.5, 1.5, leaf.shape))
+        return np.float32(random.normal(size=leaf.shape) / np.sqrt(np.prod(leaf.shape[:-1])))
+
+    return jax.tree.map_with_path(draw, abstract_variables(detector))
+
+
+def operators(model):
+    return Counter(node.op_type for node in model.graph.node)
+
+
+def test_the_file_predicts_as_the_run_does(trained_run, exported):
+    image, from_file = trained_run.training_splits()[0][1].image, ssod_jax.load(exported)
+    assert from_file.spec == trained_run.spec
+    expected = trained_run.predictor()(image, threshold=0.1)
+    assert len(expected)
+    for found in from_file([image] * 3, threshold=0.1):
+        assert found.names == expected.names
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+        np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
+    assert list(exported.parent.iterdir()) == [exported]
+
+
+def test_the_graph_is_standard_and_lean(exported):
+    model = onnx.load(exported)
+    onnx.checker.check_model(model, full_check=True)
+    assert {node.domain for node in model.graph.node} == {""}
+    assert not {"BatchNormalization", "Gather", "Pad"} & set(operators(model))
+    assert sum(node.op_type == "Transpose" for node in body(model.graph)) <= 2  # Those on the 1×1 map stay.
+    assert sum(tensor.dims == [1, 1, 64, 3] for tensor in model.graph.initializer) == 2  # Mean and scale, by rows.
+    used = {name for node in model.graph.node for name in node.input} | {"boxes", "scores"}
+    assert all(node.output[0] in used for node in model.graph.node)  # So no segmentation branch dangles.
+
+
+def test_the_stem_on_blocks_changes_no_result(exported, tmp_path):
+    model = rewrite(with_shapes(onnx.load(exported)), stem_on_blocks)
+    assert any(tensor.dims[1:] == [12, 4, 4] for tensor in model.graph.initializer)
+    onnx.save(model, tmp_path / "blocks.onnx")
+    images = np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8)
+    before, after = (OnnxNetwork(path, 1)(images) for path in (exported, tmp_path / "blocks.onnx"))
+    np.testing.assert_allclose(after["boxes"], before["boxes"], rtol=1e-3, atol=0.01)
+
+
+def test_equalising_a_mobilenet_evens_its_channels_and_changes_no_result(tmp_path):
+    config = tiny_config({"model.backbone": "mobilenetv4_small", "data.image_size": 72})  # Some maps are odd.
+    detector, random = build_detector(config, ("a", "b"), PORTABLE), np.random.default_rng(0)
+    variables, images = random_variables(detector, random), random.integers(0, 256, (1, 72, 72, 3), np.uint8)
+    onnx.save(model := trace(detector, variables), exported := tmp_path / "model.onnx")
+    peaks = channel_peaks(model, [images])
+    onnx.save(even := rewrite(with_shapes(model), lambda graph: equalise(graph, peaks)), tmp_path / "even.onnx")
+    before, after = (OnnxNetwork(path, 1)(images) for path in (exported, tmp_path / "even.onnx"))
+    np.testing.assert_allclose(after["boxes"], before["boxes"], rtol=1e-3, atol=0.01)
+    np.testing.assert_allclose(after["scores"], before["scores"], atol=1e-4)
+    expected = jax.jit(lambda images: candidates(detector, variables, images))(images)
+    np.testing.assert_allclose(after["scores"], expected["scores"], atol=1e-3)
+
+    def fills(peaks):
+        maps = [peaks[node.output[0]] for node in model.graph.node if node.op_type == "Relu"]
+        return np.array([np.mean(peak / (peak.max() + 1e-9)) for peak in maps])
+
+    gains = fills(channel_peaks(even, [images])) - fills(peaks)
+    assert gains.mean() > 0.1
+    assert gains[-1] > 0.01  # The finest level, which lies behind the cropped upsamplings.
+
+
+def test_int8_reports_its_cost(trained_run, traced_once, tmp_path, capsys):
+    assert main(["export", str(trained_run.path), f"--out={tmp_path / 'int8.onnx'}", "--int8", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["float_scores"]["voc12_map"] > 0.1
+    assert report["int8_scores"]["voc12_map"] == pytest.approx(report["float_scores"]["voc12_map"], abs=0.15)
+    kernels = [tensor for tensor in onnx.load(tmp_path / "int8.onnx").graph.initializer if len(tensor.dims) == 4]
+    weights = Counter()
+    for tensor in kernels:
+        weights[tensor.data_type] += np.prod(tensor.dims)
+    assert weights[onnx.TensorProto.INT8] > 10 * weights[onnx.TensorProto.FLOAT]
+    assert ssod_jax.load(tmp_path / "int8.onnx").spec == trained_run.spec
+
+
+def test_a_network_that_differs_is_not_written(trained_run, traced_once, tmp_path):
+    pool = next(node for node in traced_once.graph.node if node.op_type == "MaxPool")
+    next(attribute for attribute in pool.attribute if attribute.name == "pads").ints[:] = [0, 0, 2, 2]
+    (target := tmp_path / "model.onnx").write_text("earlier")
+    with pytest.raises(UserError, match="differs from JAX"):
+        exporter.export(trained_run, target)
+    assert list(tmp_path.iterdir()) == [target] and target.read_text() == "earlier"
+
+
+def test_moved_data_is_asked_for(trained_run, traced_once, tmp_path):
+    moved = replace(trained_run, config=override(trained_run.config, {"data.source": str(tmp_path / "gone")}))
+    with pytest.raises(UserError, match="--data"):
+        exporter.export(moved, tmp_path / "model.onnx")
+    assert exporter.export(moved, tmp_path / "model.onnx", data=trained_run.config.data.source).difference.score < 1e-4
+
+
+def test_nan_is_no_agreement(exported):
+    expected = all_candidates(ssod_jax.load(exported), [np.zeros((9, 9, 3), np.uint8)])
+    with pytest.raises(UserError, match="differs"):
+        check_agreement(expected, expected | {"scores": expected["scores"] * np.nan}, int8=False)
+
+
+def test_a3net_takes_any_size(tmp_path):
+    detector, random = build_detector(ssod_jax.preset("a3net"), ("a", "b"), PORTABLE), np.random.default_rng(0)
+    variables = random_variables(detector, random)
+    model, images = trace(detector, variables), random.integers(0, 256, (1, 163, 245, 1), np.uint8)
+    onnx.save(model, tmp_path / "float.onnx")
+    quantise(model, [images], tmp_path)
+    expected = jax.jit(lambda images: candidates(detector, variables, images))(images)
+    for name, int8 in (("float.onnx", False), ("widest.onnx", True), ("average.onnx", True)):
+        session = OnnxNetwork(tmp_path / name, 1)
+        pair = ({key: np.asarray(value[0]) for key, value in found.items()} for found in (expected, session(images)))
+        check_agreement(*pair, int8=int8)
+        window = detector.spec.input.window
+        assert session(images[:, :window, :window])["boxes"].shape == (1, 1, 4)

@@ -1,0 +1,104 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from score_cases import found_of, square, truth_of
+
+from ssod_jax.cli import main
+from ssod_jax.data.dataset import Dataset
+from ssod_jax.evaluation.scores import DetectionMetrics, RecognitionMetrics
+from ssod_jax.evaluation.split import dataset_split
+from ssod_jax.evaluation.summary import Summary
+from ssod_jax.reports.detection import detection_sections
+from ssod_jax.reports.recognition import recognition_sections
+from ssod_jax.types import Example
+
+PROBE = """<script>addEventListener("load", () => document.title = JSON.stringify({
+    widths: [...document.images].map(image => image.naturalWidth),
+    overflow: document.documentElement.scrollWidth - innerWidth,
+    headings: [...document.querySelectorAll("h2")].map(heading => heading.innerText),
+}))</script>"""
+
+
+def copied(run, folder, **config):
+    shutil.copytree(run.path, folder)
+    manifest = json.loads((folder / "run.json").read_text())
+    manifest["config"] |= {f"data.{key}": value for key, value in config.items()}
+    (folder / "run.json").write_text(json.dumps(manifest))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def report(trained_run, tmp_path_factory):
+    folder = copied(trained_run, tmp_path_factory.mktemp("report") / "<b>run")
+    assert main(["report", str(folder)]) == 0
+    return (folder / "report.html").read_text()
+
+
+def test_the_report_stands_alone_and_holds_the_scores(report, trained_run):
+    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', report))
+    assert "<b>" not in report and "&lt;b&gt;run" in report
+    shown = float(re.search(r"VOC12 mAP</span><strong>([\d.]+)%", report)[1])
+    assert shown == pytest.approx(100 * trained_run.summary["scores"]["voc12_map"], abs=0.15)
+    assert all(text in report for text in ("poor box", "overlapping", "true mask", "predicted mask", 'alt="attention'))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_chromium_shows_every_picture_within_a_narrow_window(report, tmp_path):
+    page = tmp_path / "report.html"
+    page.write_text(report.replace("default-src 'none';", "default-src 'none'; script-src 'unsafe-inline';") + PROBE)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags += " --disable-component-update --window-size=600,900 --dump-dom"
+    flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
+    assert len(seen["widths"]) == report.count("<img") > 10
+    assert all(seen["widths"]) and seen["overflow"] <= 0
+    assert seen["headings"][:3] == ["Scores", "Training", "What to fix"]
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"), [({"source": "/gone/voc"}, "/gone/voc"), ({"val_split": "none"}, "no validation split")]
+)
+def test_what_cannot_be_measured_is_said(trained_run, tmp_path, config, reason):
+    folder = copied(trained_run, tmp_path / "run", **config)
+    assert main(["report", str(folder)]) == 0
+    page = (folder / "report.html").read_text()
+    assert reason in re.search("Not measured: (.*)", page)[1]
+    assert "learning rate by step" in page
+    assert main(["report", str(folder), "--split=nonsense"]) == 1
+
+
+class Grey:
+    name = "<i>.png"
+
+    def read(self):
+        return np.full((800, 1360, 3), 128, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sections", "captions"),
+    [
+        (
+            DetectionMetrics,
+            detection_sections,
+            ["&lt;i&gt;.png: 1 wrong class", "$\\x$ 猫 0.900, wrong class, in &lt;i&gt;.png"],
+        ),
+        (RecognitionMetrics, recognition_sections, ["&lt;b&gt;, taken for $\\x$ 猫 (0.90)"]),
+    ],
+)
+def test_the_worst_image_is_named_and_names_stay_text(kind, sections, captions):
+    classes, zero = ("<b>", "$\\x$ 猫"), np.zeros(1, int)
+    examples = [Example(name, Grey(), 1360, 800, np.array([square(0)]), zero, zero > 0, zero > 0) for name in "ab"]
+    truth = truth_of((0, 0, square(0)), (1, 1, square(0)))
+    sheet = kind(truth, found_of((0, 1, square(0), 0.9), (1, 1, square(0), 0.8)), classes, 2, threshold=0.5)
+    split = dataset_split(Dataset(classes, {"val": examples}))
+    page = "".join(sections(sheet, split, Summary.of_metrics(sheet, "val")))
+    assert re.findall("<figcaption>(.*?)<", page) == captions
+    assert "<b>" not in page and "<i>" not in page
