@@ -3,14 +3,33 @@
 import math
 from collections.abc import Collection, Mapping
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from ssod_jax.errors import UserError, unknown
+
+AUTO = "auto"
+FLEXIBLE_KEYS: dict[str, tuple[type, ...]] = {
+    "data.image_size": (int, tuple),
+    "train.epochs": (float,),
+    "predict.max_detections": (int,),
+}
+"""Keys that hold `AUTO` or a value of one of these types. Every other key keeps the type that it starts with."""
+
+
+def with_flexible_keys(config: ConfigDict) -> ConfigDict:
+    """Lifts ml-collections' type check from `FLEXIBLE_KEYS`, in place."""
+    for key in FLEXIBLE_KEYS:
+        group, leaf = key.split(".")
+        if leaf in config.get(group, ()):
+            config[group][leaf] = FieldReference(config[key], field_type=object)
+    return config
 
 
 def check_limits(config: ConfigDict, limits: Mapping[str, tuple[float, float]]) -> None:
     """`limits` gives each key's least and most. For a key that holds a list, they apply to each entry."""
     for key, (least, most) in limits.items():
+        if key in FLEXIBLE_KEYS and config[key] == AUTO:
+            continue
         values = config[key] if isinstance(config[key], tuple) else (config[key],)
         if not all(isinstance(value, int | float) and least <= value <= most for value in values):
             allowed = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"

@@ -1,56 +1,101 @@
 """Loading, overriding, storing and comparing configs."""
 
 import ast
+import copy
 import importlib.util
-from collections.abc import Mapping
+import json
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ml_collections import ConfigDict
+import numpy as np
+from ml_collections import ConfigDict, FieldReference
+from ml_collections.config_dict import RequiredValueError
 
-from ssod_jax.config.presets import preset
+from ssod_jax.config.limits import AUTO, FLEXIBLE_KEYS, with_flexible_keys
+from ssod_jax.config.presets import PRESETS, preset
+from ssod_jax.config.stored import completed
 from ssod_jax.errors import UserError, unknown
 
 KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", tuple: "a list", str: "text"}
 
 
+@contextmanager
+def running(path: str | Path) -> Iterator[None]:
+    """Surrounds the code of a user's file. It may import the files beside it, and an error gives file and line."""
+    folder = Path(path).resolve().parent
+    sys.path[:] = [str(folder), *sys.path]
+    try:
+        yield
+    except Exception as error:
+        place, text = str(path), " ".join(str(error).split())
+        for frame in traceback.extract_tb(error.__traceback__):
+            if Path(frame.filename).parent == folder:
+                place = f"{Path(path).with_name(Path(frame.filename).name)}, line {frame.lineno}"
+        if isinstance(error, SyntaxError) and error.filename and Path(error.filename).is_file():
+            place, text = f"{error.filename}, line {error.lineno}", error.msg
+        kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+        raise UserError(f"{place}: {kind}{text}") from error
+    finally:
+        # Loader processes may import those files too. From the end of the path, they hide no installed package.
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+
+
 def load_module(path: str | Path) -> ModuleType:
     """Runs a config or experiment file."""
-    spec = importlib.util.spec_from_file_location(Path(path).stem, path)
+    spec = importlib.util.spec_from_file_location(f"ssod_file_{Path(path).stem}", Path(path).resolve())
     if not Path(path).is_file() or spec is None or spec.loader is None:
         raise UserError(f"No Python file at {path}. Those that the manual names are in ssod-jax's source folder.")
-    module = importlib.util.module_from_spec(spec)
+    # Dataclasses look their module up while it runs. Left there, it would be pickled by a name that cannot be imported.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise _mistake_in(path, error) from error
+        with running(path):
+            spec.loader.exec_module(module)
+    finally:
+        del sys.modules[spec.name]
     return module
 
 
-def _mistake_in(path: str | Path, error: Exception) -> UserError:
-    return UserError(f"{path}: {type(error).__name__}: {' '.join(str(error).split())}")
+def config_of(module: ModuleType, path: str | Path) -> ConfigDict:
+    if not hasattr(module, "get_config"):
+        raise UserError(f"{path} must define get_config().")
+    with running(path):
+        config = module.get_config()
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{path}: get_config() must return the config, not {config!r}.")
+    return config.lock()
 
 
 def load_config(name: str | Path) -> ConfigDict:
-    """A preset by name, or what a Python file's `get_config()` returns."""
-    if not str(name).endswith(".py"):
+    """A preset by name, what a Python file's `get_config()` returns, or the config of a run folder."""
+    if str(name).endswith(".py") and not Path(name).is_dir():
+        return config_of(load_module(name), name)
+    if str(name) in PRESETS or (len(Path(name).parts) == 1 and not Path(name).is_dir()):
         return preset(str(name))
-    module = load_module(name)
     try:
-        return module.get_config().lock()
-    except Exception as error:
-        raise _mistake_in(name, error) from error
+        return unflatten(completed(json.loads(Path(name, "run.json").read_bytes())["config"]))
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(f"{name} is not a preset, a Python file or a run folder with a whole run.json.") from error
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys, with lists as tuples, so that a config equals itself after a trip through JSON."""
+    """Dotted keys and plain values, so that a config equals itself after a trip through JSON."""
     flat: dict[str, Any] = {}
-    for key, value in config.items():
+    for key in config:
+        try:
+            value = config[key]
+        except RequiredValueError:
+            value = None
         if isinstance(value, ConfigDict | Mapping):
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}
         else:
-            flat[key] = _as_tuples(value)
+            flat[key] = _plain(value)
     return flat
 
 
@@ -63,38 +108,74 @@ def unflatten(flat: Mapping[str, Any]) -> ConfigDict:
             if group not in node:
                 node[group] = ConfigDict()
             node = node[group]
-        node[leaf] = _as_tuples(value)
-    return config.lock()
+        node[leaf] = _plain(value)
+    return with_flexible_keys(config).lock()
 
 
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
+def _plain(value: Any) -> Any:
+    """With tuples for lists, Python's numbers for NumPy's, and text for paths."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Path):
+        return str(value)
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
-    """A copy with dotted keys set. Text, as from a command line, is read as the type that the key holds."""
+    """A copy with dotted keys set, in which the keys that refer to them follow.
+
+    Text, as from a command line, is read as the type that the key holds.
+    """
+    config = copy.deepcopy(config).lock()
+    left = _set_known(config, overrides)
+    if left:
+        raise unknown("config key", next(iter(left)), flatten(config))
+    return config
+
+
+def _set_known(config: ConfigDict, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Sets the keys that the config has, in place, and returns the rest."""
     flat = flatten(config)
-    for key, value in overrides.items():
-        if key not in flat:
-            raise unknown("config key", key, flat)
-        kind = type(flat[key])
-        try:
-            flat[key] = _converted(_parsed(value, flat[key]) if isinstance(value, str) else value, kind)
-        except (ValueError, SyntaxError) as error:
-            raise UserError(f"{key} takes {KIND_NAMES[kind]}, not {value!r}.") from error
-    return unflatten(flat)
+    for key in filter(flat.__contains__, overrides):
+        group, _, leaf = key.rpartition(".")
+        node = config[group] if group else config
+        field = dict(node.items(preserve_field_references=True))[leaf]
+        kind = field.get_type() if isinstance(field, FieldReference) else object
+        if kind not in KIND_NAMES:
+            kind = tuple if kind is list else type(flat[key])
+        with node.ignore_type():
+            node[leaf] = _value_for(key, _plain(overrides[key]), kind, flat[key])
+    return {key: value for key, value in overrides.items() if key not in flat}
 
 
-def _parsed(text: str, like: Any) -> Any:
-    if isinstance(like, str):
+def _value_for(key: str, value: Any, kind: type, current: Any) -> Any:
+    if key in FLEXIBLE_KEYS:
+        if value == AUTO:
+            return value
+        kinds, current = FLEXIBLE_KEYS[key], (0,)
+    elif kind in KIND_NAMES:
+        kinds = (kind,)
+    else:  # A key that holds None has no type to keep.
+        with suppress(ValueError, SyntaxError):
+            return _plain(ast.literal_eval(value))
+        return value
+    for kind in kinds:
+        with suppress(ValueError, SyntaxError, OverflowError):
+            return _converted(_parsed(value, kind, current) if isinstance(value, str) else value, kind)
+    names = [AUTO] * (key in FLEXIBLE_KEYS) + [KIND_NAMES[kind] for kind in kinds]
+    raise UserError(f"{key} takes {' or '.join(names)}, not {value!r}.")
+
+
+def _parsed(text: str, kind: type, current: Any = None) -> Any:
+    if kind is str:
         return text
-    if isinstance(like, tuple) and not text.startswith(("(", "[")):
-        return tuple(_parsed(item.strip(), like[0] if like else "") for item in text.split(",") if item.strip())
-    return ast.literal_eval(text.capitalize() if isinstance(like, bool) else text)
+    if kind is tuple and not text.startswith(("(", "[")):
+        item_kind = type(current[0]) if current else str
+        return tuple(_parsed(item.strip(), item_kind) for item in text.split(",") if item.strip())
+    return _plain(ast.literal_eval(text.capitalize() if kind is bool else text))
 
 
 def _converted(value: Any, kind: type) -> Any:
-    value = _as_tuples(value)
     if kind is tuple or kind is str or isinstance(value, str | tuple):
         if not isinstance(value, kind):
             raise ValueError(value)

@@ -2,11 +2,12 @@
 
 from ml_collections import ConfigDict
 
+from ssod_jax.config.limits import with_flexible_keys
 from ssod_jax.errors import unknown
 
 
 def base_config(detector: str) -> ConfigDict:
-    return ConfigDict(
+    config = ConfigDict(
         {
             "detector": detector,
             "seed": 0,
@@ -47,6 +48,7 @@ def base_config(detector: str) -> ConfigDict:
             },
         }
     )
+    return with_flexible_keys(config)
 
 
 def ssod_paper() -> ConfigDict:
@@ -168,4 +170,4 @@ def preset(name: str) -> ConfigDict:
     """Locked, so that assigning to a misspelt key is an error."""
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
-    return PRESETS[name]().lock()
+    return with_flexible_keys(PRESETS[name]()).lock()

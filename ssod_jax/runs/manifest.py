@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ssod_jax.config.stored import completed
 from ssod_jax.errors import UserError
 from ssod_jax.io.files import write_atomically
 
@@ -32,6 +33,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     fingerprint: str
     """Of the training and validation examples."""
     versions: dict[str, str] = msgspec.field(default_factory=package_versions)
+
+    def __post_init__(self) -> None:
+        self.config = completed(self.config)
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / MANIFEST_FILE, msgspec.json.format(msgspec.json.encode(self)))

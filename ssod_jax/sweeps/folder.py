@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
+from ssod_jax.config.stored import completed
 from ssod_jax.errors import UserError
 from ssod_jax.io.files import write_atomically
 
@@ -42,6 +43,9 @@ class SweepManifest(msgspec.Struct, kw_only=True):
     report: Report
     trials: list[Trial]
     """A trial's number is its place here, and never changes."""
+
+    def __post_init__(self) -> None:
+        self.config = completed(self.config)
 
 
 class Outcome(msgspec.Struct, kw_only=True):
