@@ -20,6 +20,7 @@ from ssod_jax.config.limits import AUTO, FLEXIBLE_KEYS, with_flexible_keys
 from ssod_jax.config.presets import PRESETS, preset
 from ssod_jax.config.stored import completed
 from ssod_jax.errors import UserError, unknown
+from ssod_jax.registry import with_part_settings
 
 KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", tuple: "a list", str: "text"}
 
@@ -127,7 +128,7 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     Text, as from a command line, is read as the type that the key holds.
     """
     config = copy.deepcopy(config).lock()
-    left = _set_known(config, overrides)
+    left = _set_known(with_part_settings(config), overrides)
     if left:
         raise unknown("config key", next(iter(left)), flatten(config))
     return config

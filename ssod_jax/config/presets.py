@@ -4,6 +4,7 @@ from ml_collections import ConfigDict
 
 from ssod_jax.config.limits import with_flexible_keys
 from ssod_jax.errors import unknown
+from ssod_jax.registry import with_part_settings
 
 
 def base_config(detector: str) -> ConfigDict:
@@ -45,6 +46,7 @@ def base_config(detector: str) -> ConfigDict:
                 "log_every": 10,
                 "save_seconds": 120.0,
                 "keep": 1,
+                "callbacks": (),
             },
         }
     )
@@ -170,4 +172,4 @@ def preset(name: str) -> ConfigDict:
     """Locked, so that assigning to a misspelt key is an error."""
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
-    return with_flexible_keys(PRESETS[name]()).lock()
+    return with_flexible_keys(with_part_settings(PRESETS[name]())).lock()

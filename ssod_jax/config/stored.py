@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 ADDED_KEYS: dict[str, dict[str, Any]] = {
-    "every detector": {},
+    "every detector": {"train.callbacks": ()},
     "ssod": {},
     "a3net": {},
 }
