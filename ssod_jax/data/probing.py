@@ -37,7 +37,10 @@ def probe(path: str) -> Probe:
             check_bytes(length, path)
             head = file.read(STAMPED_BYTES)
             header = read_header(file, path)
-            tail = os.pread(file.fileno(), STAMPED_BYTES, max(length - STAMPED_BYTES, 0))
+            past_header = file.tell()
+            file.seek(max(length - STAMPED_BYTES, 0))
+            tail = file.read()
+            file.seek(past_header)
             whole = _looks_whole(file, header, length, tail)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None

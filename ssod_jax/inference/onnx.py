@@ -9,12 +9,11 @@ from typing import Any
 import msgspec
 import numpy as np
 from jaxtyping import UInt8
-from numpy._core._multiarray_umath import __cpu_features__ as cpu_features
 
 from ssod_jax.errors import UserError
 from ssod_jax.inference.predictor import MOST_WORKERS, Lanes, Predictor
 from ssod_jax.inference.spec import ModelSpec
-from ssod_jax.io.overlap import usable_cores
+from ssod_jax.io.overlap import cpu_has, usable_cores
 
 # ONNX Runtime reads this once, on import, whoever imports it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -61,7 +60,7 @@ class OnnxNetwork:
         options = session_options(self.threads)
         # Idle threads would otherwise spin on the cores that decode the next frame.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        if not cpu_features.get("AVX512VNNI"):  # Older x86 processors overflow in their quickest 8-bit products.
+        if not cpu_has("avx512_vnni"):  # Older x86 processors overflow in their quickest 8-bit products.
             options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             return import_onnxruntime().InferenceSession(self.path, options, providers=["CPUExecutionProvider"])

@@ -1,16 +1,52 @@
-"""Writing files so that a reader, or a kill, never meets half of one."""
+"""Writing files so that a reader, a full disk or a stop never leaves half of one."""
 
 import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
+@contextmanager
+def stopping_cleanly() -> Iterator[None]:
+    """Within the block SIGTERM unwinds the stack, as Ctrl-C does, unless the program has a handler of its own."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def stop(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is stop:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which becomes `path` if the block ends well, and is removed otherwise."""
+    partial = path.with_name(f".{os.getpid()}-{os.urandom(4).hex()}.partial")
+    with stopping_cleanly():
+        try:
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        except OSError as error:
+            if error.errno and error.filename in (None, str(partial)):
+                raise OSError(error.errno, error.strerror, str(path)) from error
+            raise
+        finally:
+            partial.unlink(missing_ok=True)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def cache_folder() -> Path:

@@ -4,6 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -12,6 +14,13 @@ Result = TypeVar("Result")
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def cpu_has(instructions: str) -> bool:
+    """By Linux's name for them. Other systems count as lacking them, which costs only speed."""
+    path = Path("/proc/cpuinfo")
+    return path.exists() and instructions in path.read_text().partition("\n\n")[0].split()
 
 
 def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -95,7 +95,7 @@ def test_a_classification_set_is_a_recognition_task(tmp_path, monkeypatch, forma
 
 @pytest.mark.skipif(HAS_TENSORFLOW, reason="TensorFlow is installed")
 def test_preparing_without_tensorflow_names_the_extra():
-    assert "ssod-jax[tfds-prepare]" in refusal("tfds:voc/2012")
+    assert "'.[tfds-prepare]'" in refusal("tfds:voc/2012")
 
 
 @pytest.mark.skipif(not HAS_TENSORFLOW, reason="preparing needs TensorFlow")

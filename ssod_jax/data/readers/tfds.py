@@ -90,7 +90,8 @@ class RecordImage:
         if not is_tfrecord(self.shard):
             return open_shard(self.shard, self.version).read([self.position])[0]
         with Path(self.shard).open("rb") as file:
-            return os.pread(file.fileno(), self.span[1], self.position)
+            file.seek(self.position)
+            return file.read(self.span[1])
 
 
 def is_tfrecord(shard: str) -> bool:
@@ -141,7 +142,7 @@ def _index(folder: Path) -> Index:
 def read_tfds(name: str, findings: Findings) -> Listing:
     """`name` is as TFDS takes it, such as `voc/2012`, or the folder of a prepared version."""
     if not importlib.util.find_spec("array_record"):
-        raise UserError("Reading TFDS needs an extra: pip install 'ssod-jax[tfds]'.")
+        raise UserError("Reading TFDS needs an extra. In the source folder, run: pip install '.[tfds]'")
     if not (folder := prepared_folder(name)):
         log.info("Preparing %s in %s. This happens once.", name, data_dir())
         # With TensorFlow in an environment of its own, this one can do without.

@@ -33,7 +33,7 @@ DECIMALS = 3
 
 def _import_tfds() -> Any:
     if not importlib.util.find_spec("tensorflow_datasets"):
-        raise UserError("it needs an extra: pip install 'ssod-jax[tfds]'.")
+        raise UserError("it needs an extra. In the source folder, run: pip install '.[tfds]'")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     import tensorflow_datasets as tfds
 
@@ -45,7 +45,7 @@ def _import_tfds() -> Any:
 def prepare(name: str, data_dir: str) -> None:
     """Downloads the archives, unless SSOD_TFDS_UNPACKED names a folder where they already lie unpacked."""
     if not importlib.util.find_spec("tensorflow"):
-        raise UserError("preparing needs TensorFlow, once: pip install 'ssod-jax[tfds-prepare]'.")
+        raise UserError("preparing needs TensorFlow, once. In the source folder, run: pip install '.[tfds-prepare]'")
     tfds = _import_tfds()
     from tree import flatten, map_structure
 

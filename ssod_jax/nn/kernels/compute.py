@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from numpy._core._multiarray_umath import __cpu_features__ as cpu_features
+
+from ssod_jax.io.overlap import cpu_has
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -45,5 +46,5 @@ def for_platform(precision: str = "auto", *, training: bool) -> Compute:
     if jax.default_backend() != "cpu":
         dtype = jnp.float32 if precision == "float32" else jnp.bfloat16
         return Compute(dtype, matmul=quick_to_compile(), accelerator=not quick_to_compile())
-    half = precision == "bfloat16" or (precision == "auto" and cpu_features.get("AVX512BF16", False))
+    half = precision == "bfloat16" or (precision == "auto" and cpu_has("avx512_bf16"))
     return Compute(jnp.bfloat16 if half and training else jnp.float32, matmul=True)
