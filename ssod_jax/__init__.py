@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ssod_jax.errors import UserError
 
@@ -13,7 +14,15 @@ if TYPE_CHECKING:
     from ssod_jax.inference.predictor import Predictor
     from ssod_jax.runs.run import Run
 
-__all__ = ["UserError", "load", "preset", "train"]
+__all__ = ["Run", "UserError", "evaluate", "export", "load", "preset", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Run":
+        from ssod_jax.runs.run import Run
+
+        return Run
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def preset(name: str = "ssod_small") -> ConfigDict:
@@ -30,16 +39,36 @@ def train(config: ConfigDict, workdir: str | Path) -> Run:
     return train(config, Path(workdir))
 
 
-def load(model: str | Path, checkpoint: str | int = "best") -> Predictor:
-    """Opens a run folder or an exported file. Call the result on a path, an array, a PIL image or a list of them."""
+def load(
+    model: str | Path,
+    checkpoint: str | int = "best",
+    *,
+    threshold: float | None = None,
+    classes: str | Sequence[str] | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> Predictor:
+    """Opens a run folder or an exported file. Call the result on a path, an array, a PIL image or a list of them.
+
+    Args:
+        model: the folder or the file.
+        checkpoint: "best", "last" or a step.
+        threshold: the least score shown, in place of the one that validation chose.
+        classes: the only classes to find. Their labels keep their numbers.
+        config: new values for `data.image_size` and `predict.*`, by dotted key.
+    """
+    from ssod_jax.inference.settings import narrowed
+
     if Path(model).is_file():
         if checkpoint != "best":
             raise UserError(f"{model} holds one set of weights. Choose the checkpoint when exporting.")
         from ssod_jax.inference.onnx import open_exported
 
-        return open_exported(Path(model))
-    if not Path(model).exists():
-        raise UserError(f"No run folder or exported file at {model}.")
-    from ssod_jax.runs.run import Run
+        predictor = open_exported(Path(model), config)
+    elif Path(model).exists():
+        from ssod_jax.runs.run import Run
 
-    return Run.open(model).predictor(checkpoint)
+        predictor = Run.open(model).adjusted(config or {}).predictor(checkpoint)
+    else:
+        raise UserError(f"No run folder or exported file at {model}.")
+    predictor.spec = narrowed(predictor.spec, threshold, classes)
+    return predictor

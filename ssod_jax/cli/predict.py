@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ssod_jax
+from ssod_jax.cli.options import accept_settings, settings
 from ssod_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -30,9 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder or an exported file")
     parser.add_argument("sources", metavar="SOURCE", type=Path, nargs="+", help="images, folders and videos")
     parser.add_argument("--out", type=Path, metavar="DIR", help="save the images and videos here, with boxes drawn")
-    parser.add_argument("--threshold", type=float, help="the least score shown (default: chosen on validation)")
     parser.add_argument("--masks", action="store_true", help="draw the segmentation too, and save each image's mask")
-    parser.add_argument("--checkpoint", default="best", help="best (the default), last or a step")
+    accept_settings(parser)
     parser.add_argument("--json", action="store_true", help="print every detection as JSON")
 
 
@@ -72,8 +72,6 @@ def run(args: argparse.Namespace) -> int:
     from ssod_jax.inference.annotate import Annotator
     from ssod_jax.io.media import find_media, output_stems
 
-    if args.threshold is not None and not 0 <= args.threshold <= 1:
-        raise UserError(f"--threshold must be from 0 to 1, not {args.threshold:g}.")
     if args.masks and not args.out:
         raise UserError("--masks needs --out=DIR to save them in.")
     if args.out and args.out.exists() and not args.out.is_dir():
@@ -87,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
         damaged += 1
         log.error("ssod: %s", error)
 
-    annotator = Annotator(ssod_jax.load(args.model, args.checkpoint), args.threshold, args.masks, stems, report)
+    annotator = Annotator(ssod_jax.load(args.model, **settings(args)), args.threshold, args.masks, stems, report)
     (print_json if args.json else print_counts)(results(annotator, files))
     if args.out and args.out.exists():
         log.info("Saved in %s", args.out)

@@ -7,11 +7,17 @@ from ssod_jax.evaluation.metrics.matching import match
 from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
 from ssod_jax.evaluation.metrics.thresholds import best_threshold
 from ssod_jax.evaluation.scores import METRICS_BY_TASK, SplitMetrics
+from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.types import Detections, Example
 
 HEADLINE = ("accuracy", "voc07_map", "voc12_map", "coco_ap", "coco_ap50", "coco_ap75")
 AT_THRESHOLD = ("recall", "false_share")
+
+
+def detect(predictor: Predictor, examples: Sequence[Example]) -> list[Detections]:
+    """Everything found in each image, however weak, since AP is the area under all thresholds."""
+    return list(predictor.stream((example.image for example in examples), threshold=0))
 
 
 def model_metrics(
@@ -22,15 +28,17 @@ def model_metrics(
     return METRICS_BY_TASK[spec.task](truth, found, classes, images, limit, spec.threshold)
 
 
-def sheet(examples: Sequence[Example], detections: Sequence[Detections], spec: ModelSpec) -> SplitMetrics:
+def split_metrics(examples: Sequence[Example], detections: Sequence[Detections], spec: ModelSpec) -> SplitMetrics:
     truth = GroundTruth.of(examples, spec.object_sizes)
     return model_metrics(truth, DetectionTable.of(detections), spec.classes, len(examples), spec)
 
 
-def figures(examples: Sequence[Example], detections: Sequence[Detections], spec: ModelSpec) -> dict[str, float]:
+def headline_metrics(
+    examples: Sequence[Example], detections: Sequence[Detections], spec: ModelSpec
+) -> dict[str, float]:
     """Accuracy, or VOC's and COCO's APs. Where a false share is the aim, also that and the recall."""
     wanted = HEADLINE if spec.false_share is None else HEADLINE + AT_THRESHOLD
-    every = sheet(examples, detections, spec).figures
+    every = split_metrics(examples, detections, spec).figures
     return {key: value or 0.0 for key, value in every.items() if key in wanted}
 
 

@@ -14,8 +14,7 @@ from ssod_jax.data.splits import spread
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.forward import CompiledNetwork
 from ssod_jax.errors import UserError
-from ssod_jax.evaluation import detect
-from ssod_jax.evaluation.scoring import figures
+from ssod_jax.evaluation.scoring import detect, headline_metrics
 from ssod_jax.exporting.agreement import Disagreement, all_candidates, check_agreement, difference_between
 from ssod_jax.exporting.int8 import quantise
 from ssod_jax.exporting.trace import trace
@@ -104,6 +103,6 @@ def export(
         scored, scores = spread(val or (), SCORED_IMAGES), []
         if scored:
             log.info("Scoring float32 and int8 on %d validation images.", len(scored))
-            scores = [figures(scored, detect(open_exported(path), scored), spec) for path in (whole, small)]
+            scores = [headline_metrics(scored, detect(open_exported(path), scored), spec) for path in (whole, small)]
         small.replace(target)
         return Exported(len(images), difference, len(scored), *scores)

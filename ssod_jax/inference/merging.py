@@ -51,6 +51,8 @@ def nms(candidates: Scored, iou: float, limit: int) -> Scored:
 def merge(boxes: Boxes, scores: Float[np.ndarray, "n classes"], spec: ModelSpec, threshold: float) -> Scored:
     """Applies the spec's rule. `threshold` only saves work: the caller still drops what falls below it."""
     rule, limit = spec.merge, spec.max_detections
+    if spec.only:
+        scores = np.where(np.isin(spec.classes, spec.only), scores, -1)
     if isinstance(rule, TopClass):
         return best_candidates(boxes, scores, -np.inf, 1)
     most = CANDIDATES_PER_DETECTION * limit

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,7 @@ from jaxtyping import UInt8
 
 from ssod_jax.errors import UserError
 from ssod_jax.inference.predictor import MOST_WORKERS, Lanes, Predictor
+from ssod_jax.inference.settings import overridden
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.io.overlap import cpu_has, usable_cores
 
@@ -84,8 +86,8 @@ def _description(path: Path, stored: dict[str, str]) -> ModelSpec:
         raise UserError(f"The metadata of {path} is damaged: {error}.") from error
 
 
-def open_exported(path: Path) -> Predictor:
+def open_exported(path: Path, config: Mapping[str, Any] | None = None) -> Predictor:
     cores = usable_cores()
     whole, width = OnnxNetwork(path, cores), min(cores, MOST_WORKERS)
-    spec = _description(path, whole.loaded().get_modelmeta().custom_metadata_map)
+    spec = overridden(_description(path, whole.loaded().get_modelmeta().custom_metadata_map), config or {})
     return Predictor(whole, spec, lanes=Lanes(OnnxNetwork(path, cores // width) if width > 1 else whole, width))

@@ -51,6 +51,8 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     """The validation figure that chooses the best checkpoint. Higher is better."""
     selection: tuple[str, ...] = ()
     """The run's `data.classes`: how a dataset's own classes were selected and merged into these."""
+    only: tuple[str, ...] = ()
+    """If any, the only classes to find."""
     threshold: float = 0.3
     """The least score shown. Training replaces it with one chosen on validation. It never affects AP."""
     min_score: float = 0.01

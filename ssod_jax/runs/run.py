@@ -1,8 +1,8 @@
 """A run folder, opened for reading. It needs neither the dataset nor the network, and runs no stored code."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,8 @@ import msgspec
 from ml_collections import ConfigDict
 
 from ssod_jax.backend import compiling, devices
-from ssod_jax.config.overrides import unflatten
+from ssod_jax.config.limits import AUTO
+from ssod_jax.config.overrides import override, unflatten
 from ssod_jax.data.dataset import Dataset
 from ssod_jax.data.sources import open_dataset
 from ssod_jax.data.splits import training_splits
@@ -22,6 +23,7 @@ from ssod_jax.detectors.forward import CompiledNetwork
 from ssod_jax.detectors.variables import abstract_variables
 from ssod_jax.errors import UserError
 from ssod_jax.inference.predictor import Predictor
+from ssod_jax.inference.settings import IMAGE_SIZE, check_keys
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.nn.kernels.compute import PORTABLE
 from ssod_jax.runs.checkpoints import Checkpoints
@@ -65,6 +67,19 @@ class Run:
         manifest = read_manifest(Path(path))
         compiling.start()
         return cls(Path(path).resolve(), unflatten(manifest.config), manifest.classes)
+
+    def adjusted(self, settings: Mapping[str, Any]) -> Self:
+        """The same weights, with new values for `data.image_size` and `predict.*`."""
+        if not settings:
+            return self
+        check_keys(settings)
+        run = replace(self, config=override(self.config, settings))
+        if run.config[IMAGE_SIZE] != self.config[IMAGE_SIZE]:
+            if run.config[IMAGE_SIZE] == AUTO:
+                raise UserError(f"After training, {IMAGE_SIZE} takes a number or height,width, not {AUTO}.")
+            if self.detector.spec.task == "recognition" or run.detector.spec.input == self.detector.spec.input:
+                raise UserError(f"{IMAGE_SIZE} does not resize the input of a trained {self.config.detector}.")
+        return run
 
     @cached_property
     def detector(self) -> Detector:

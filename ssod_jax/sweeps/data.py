@@ -9,7 +9,7 @@ from ssod_jax.config.overrides import override
 from ssod_jax.data.splits import fingerprint
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError, unknown
-from ssod_jax.evaluation.scoring import figures
+from ssod_jax.evaluation.scoring import headline_metrics
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.runs.run import configured_dataset, configured_splits
 from ssod_jax.sweeps.folder import Report
@@ -54,4 +54,4 @@ class DataCheck:
 
 def _metric_keys(example: Example, spec: ModelSpec) -> Sequence[str]:
     nothing = Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), spec.classes)
-    return list(figures([example], [nothing], spec))
+    return list(headline_metrics([example], [nothing], spec))

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from ssod_jax.evaluation import detect
-from ssod_jax.evaluation.scoring import sheet
+from ssod_jax.evaluation.scoring import detect, split_metrics
 from ssod_jax.inference.benchmark import measure
 from ssod_jax.runs.run import configured_dataset
 from ssod_jax.sweeps.folder import Outcome, Report
@@ -26,7 +25,7 @@ def run_trial(config: ConfigDict, folder: Path, report: Report) -> Outcome:
     predictor = run.predictor()
     examples = configured_dataset(config).split(report.split or config.data.train_split)
     if report.split:
-        scored = sheet(examples, detect(predictor, examples), spec)
+        scored = split_metrics(examples, detect(predictor, examples), spec)
         outcome.split, outcome.scores, outcome.class_scores = report.split, scored.figures, scored.by_class
     if report.fps:
         outcome.fps = measure(predictor, [example.image for example in examples], TIMED_SECONDS).fps

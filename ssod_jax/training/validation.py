@@ -16,8 +16,7 @@ from ssod_jax.data.pipeline import Batches
 from ssod_jax.data.splits import spread
 from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.detectors.forward import CompiledNetwork
-from ssod_jax.evaluation import detect
-from ssod_jax.evaluation.scoring import choose_threshold, figures
+from ssod_jax.evaluation.scoring import choose_threshold, detect, headline_metrics
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.types import Batch, Detections, Example
 
@@ -59,7 +58,7 @@ class Validation:
         """The "score" that ranks checkpoints, the "threshold" chosen, and all "scores"."""
         found = detect_on_all_hosts(self.network.predictor(weights, self.spec), self.examples)
         threshold = float(choose_threshold(self.examples, found, self.spec))
-        scores = figures(self.examples, found, msgspec.structs.replace(self.spec, threshold=threshold))
+        scores = headline_metrics(self.examples, found, msgspec.structs.replace(self.spec, threshold=threshold))
         scores["loss"] = float(np.mean([self.loss(weights, batch) for batch in self.batches]))
         return {"score": scores[self.spec.metric], "threshold": threshold, "scores": scores}
 
