@@ -8,7 +8,7 @@ With 0, one thread makes the batches.
 import argparse
 import time
 
-from ssod_jax import preset
+from ssod_jax import configure_process, preset
 from ssod_jax.backend import compiling
 from ssod_jax.data.pipeline import Batches
 from ssod_jax.data.sources import open_dataset
@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("--preset", default="ssod_paper")
     parser.add_argument("--workers", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
+    configure_process()
     compiling.start()
     dataset = open_dataset(args.data)
     sampler = build_detector(preset(args.preset), dataset.classes).sampler(dataset.split("train"), augment=True)

@@ -23,11 +23,12 @@ import numpy as np
 from ml_collections import ConfigDict
 from timing import images_per_second
 
-from ssod_jax import preset
+from ssod_jax import configure_process, preset
 from ssod_jax.backend import compiling
 from ssod_jax.config.overrides import flatten
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.forward import CompiledNetwork
+from ssod_jax.nn.kernels.compute import for_platform
 from ssod_jax.runs.run import configured_dataset
 from ssod_jax.training.trainer import Trainer
 
@@ -37,7 +38,8 @@ PARTS = ["train", "batch", "single"]
 def ours(config: ConfigDict, parts: list[str]) -> Callable[[], dict[str, float]]:
     """Sets up once, for any number of timings."""
     dataset, rows = configured_dataset(config), config.train.batch_size
-    trainer = Trainer(config, dataset.classes, dataset.split("trainval"))
+    detector = build_detector(config, dataset.classes, for_platform(config.train.precision, training=True))
+    trainer = Trainer(config, detector, dataset.split("trainval"))
     trainer.begin()
     batch, outputs = trainer.layout.shard(trainer.batches.at(0)), [None]
 
@@ -77,6 +79,7 @@ def main() -> None:
     parser.add_argument("--torch", default=sys.executable, help="a Python with the packages in peers.txt")
     parser.add_argument("--modes", nargs="*", default=["float32", "bfloat16"], help="PyTorch's; also: compiled")
     args = parser.parse_args()
+    configure_process()
     compiling.start()
     for name in args.presets:
         config = preset(name)

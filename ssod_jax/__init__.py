@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ssod_jax.errors import UserError
+from ssod_jax.process import configure_process
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from ssod_jax.inference.predictor import Predictor
     from ssod_jax.runs.run import Run
 
-__all__ = ["Run", "UserError", "evaluate", "export", "load", "preset", "train"]
+__all__ = ["Run", "UserError", "configure_process", "evaluate", "export", "load", "preset", "train"]
 
 
 def __getattr__(name: str) -> Any:

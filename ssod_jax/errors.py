@@ -1,4 +1,4 @@
-"""The one exception that the command prints as a message, with no traceback."""
+"""The exceptions that the command prints as a message, with no traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UserError(Exception):
     """A mistake in the input or the request. The message names the cause and, where it can, the fix."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A run gives way to SIGTERM or Ctrl-C, at a point where it can be saved."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:

@@ -3,6 +3,8 @@ from tiny import tiny_config
 
 import ssod_jax
 
+ssod_jax.configure_process()
+
 
 @pytest.fixture(scope="session")
 def trained_run(tmp_path_factory):

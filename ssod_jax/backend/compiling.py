@@ -10,14 +10,20 @@ import jax
 
 from ssod_jax.io.files import cache_folder
 from ssod_jax.nn.kernels.compute import quick_to_compile
+from ssod_jax.process import owns_process
 
 GLIBC = platform.libc_ver()[0] == "glibc"
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
-@functools.cache
 def start() -> None:
-    """Call before JAX first computes."""
+    """Call before JAX first computes. It does nothing unless `configure_process` has been called."""
+    if owns_process():
+        _set_up()
+
+
+@functools.cache
+def _set_up() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -34,7 +40,7 @@ def _keep_freed_memory() -> None:
 
 def release_freed_memory() -> None:
     """Hands back what `_keep_freed_memory` has kept. Worth it between phases that allocate differently."""
-    if GLIBC:
+    if GLIBC and owns_process():
         ctypes.CDLL(None).malloc_trim(0)
 
 

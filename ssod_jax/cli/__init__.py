@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ssod_jax.errors import UserError
+from ssod_jax.process import configure_process
 
 COMMANDS = {
     "train": "Train a detector, or continue an interrupted run.",
@@ -83,6 +84,7 @@ def _missing(error: ModuleNotFoundError) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    configure_process()
     log = logging.getLogger("ssod_jax")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)

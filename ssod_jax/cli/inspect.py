@@ -68,15 +68,12 @@ def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, An
     import PIL.Image
 
     from ssod_jax.data.inspection import contact_sheet, matchable_share, object_sizes
-    from ssod_jax.detectors import build_detector
     from ssod_jax.inference.spec import Stretch
-    from ssod_jax.nn.kernels.compute import PORTABLE
-    from ssod_jax.runs.run import check_task, configured_splits
+    from ssod_jax.runs.run import configured_splits, detector_for
 
     if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError(f"--sheet needs a file name that ends in .jpg or .png, not {sheet}.")
-    check_task(config, dataset)
-    detector, (train, val) = build_detector(config, dataset.classes, PORTABLE), configured_splits(config, dataset)
+    detector, (train, val) = detector_for(config, dataset), configured_splits(config, dataset)
     size = detector.spec.input.size if isinstance(detector.spec.input, Stretch) else None
     sheet.parent.mkdir(parents=True, exist_ok=True)
     pixels = contact_sheet(detector.sampler(train, augment=True), dataset.classes, config.seed)

@@ -14,6 +14,7 @@ import grain
 import numpy as np
 
 from ssod_jax.errors import UserError
+from ssod_jax.process import configure_process, owns_process
 from ssod_jax.types import Batch, Sample
 
 STOP_SECONDS = 5.0
@@ -47,7 +48,6 @@ class Batches:
         return [order[step * self.batch_size + row] for row in range(self.batch_size)]
 
     def at(self, step: int) -> Batch:
-        cv2.setNumThreads(0)  # Batches are already built in parallel.
         indices, share = self.indices(step), self.batch_size // self.hosts
         samples = [
             self.sampler.sample(indices[row], np.random.default_rng([self.seed, step, row]))
@@ -58,6 +58,8 @@ class Batches:
     @contextmanager
     def stream(self, start: int, workers: int) -> Iterator[Iterator[Batch]]:
         """Prefetches from step `start` on, in `workers` processes or, with none, in a thread."""
+        if owns_process():
+            cv2.setNumThreads(0)  # Batches are already built in parallel.
         steps = grain.MapDataset.range(start, 2**40).map(self.at)
         dataset = steps.to_iter_dataset(grain.ReadOptions(0, 0) if workers else grain.ReadOptions(1, 4))
         if workers:
@@ -80,6 +82,8 @@ def _follow_parent(*_: int) -> None:
     """A worker leaves the accelerator to the trainer. It also leaves it Ctrl-C and SIGTERM, which reach a whole
     process group, since the trainer saves first. And it ends when the trainer does, even by SIGKILL."""
     os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
+    configure_process()
+    cv2.setNumThreads(0)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 

@@ -17,6 +17,7 @@ from ssod_jax.data.readers.extra_masks import attach_masks
 from ssod_jax.data.readers.tfds import is_prepared, read_tfds
 from ssod_jax.data.scenes import DEFAULT_IMAGES, scenes_listing
 from ssod_jax.errors import UserError
+from ssod_jax.process import owns_process
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +114,7 @@ def _no_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # Together these move everything to the oldest generation, unscanned.
+        if owns_process():  # Together these move everything to the oldest generation, unscanned.
             gc.freeze()
             gc.unfreeze()
         if enabled:

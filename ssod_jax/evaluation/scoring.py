@@ -36,10 +36,13 @@ def split_metrics(examples: Sequence[Example], detections: Sequence[Detections],
 def headline_metrics(
     examples: Sequence[Example], detections: Sequence[Detections], spec: ModelSpec
 ) -> dict[str, float]:
+    return headline(split_metrics(examples, detections, spec), spec)
+
+
+def headline(metrics: SplitMetrics, spec: ModelSpec) -> dict[str, float]:
     """Accuracy, or VOC's and COCO's APs. Where a false share is the aim, also that and the recall."""
     wanted = HEADLINE if spec.false_share is None else HEADLINE + AT_THRESHOLD
-    every = split_metrics(examples, detections, spec).figures
-    return {key: value or 0.0 for key, value in every.items() if key in wanted}
+    return {key: value or 0.0 for key, value in metrics.figures.items() if key in wanted}
 
 
 def choose_threshold(examples: Sequence[Example], detections: Sequence[Detections], spec: ModelSpec) -> float:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -30,10 +29,6 @@ TURNS = {
     8: (True, False, True),
 }
 """What makes each EXIF orientation upright: whether to swap the axes, then to mirror x, then to mirror y."""
-
-# MAX_PIXELS takes the first warning's place, and bad EXIF data counts as none.
-warnings.filterwarnings("ignore", category=PIL.Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", message=".*EXIF data", module="PIL")
 
 
 class Header(NamedTuple):

@@ -1,9 +1,8 @@
-"""A run's figures, as JSON lines and as TensorBoard events."""
+"""A run's metrics, as JSON lines."""
 
 import json
-import math
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ssod_jax.io.files import write_atomically
 
@@ -16,27 +15,13 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
-class MetricsLog:
-    """Opened at the step that training resumes from. Later rows are dropped, since those steps will run again."""
+def rewind_metrics(folder: Path, step: int) -> list[dict[str, Any]]:
+    """Drops the rows after the step that training resumes from, since those steps will run again. Returns the rest."""
+    kept = [row for row in read_metrics(folder) if row["step"] <= step]
+    write_atomically(folder / METRICS_FILE, "".join(json.dumps(row) + "\n" for row in kept).encode())
+    return kept
 
-    def __init__(self, folder: Path, step: int) -> None:
-        from tensorboardX import SummaryWriter
 
-        kept = "".join(json.dumps(row) + "\n" for row in read_metrics(folder) if row["step"] <= step)
-        write_atomically(folder / METRICS_FILE, kept.encode())
-        self._lines = (folder / METRICS_FILE).open("a", buffering=1)
-        self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1, flush_secs=10)
-
-    def write(self, step: int, minutes: float, group: str, metrics: dict[str, float]) -> None:
-        """JSON has no NaN or infinity, so such a figure is left out."""
-        named = {f"{group}/{name}": value for name, value in metrics.items() if math.isfinite(value)}
-        self._lines.write(json.dumps({"step": step, "minutes": round(minutes, 4)} | named) + "\n")
-        for name, value in named.items():
-            self._events.add_scalar(name, value, step)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._lines.close()
-        self._events.close()
+def append_metrics(folder: Path, row: dict[str, Any]) -> None:
+    with (folder / METRICS_FILE).open("a") as file:
+        file.write(json.dumps(row, allow_nan=False) + "\n")

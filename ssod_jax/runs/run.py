@@ -25,7 +25,7 @@ from ssod_jax.errors import UserError
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.settings import IMAGE_SIZE, check_keys
 from ssod_jax.inference.spec import ModelSpec
-from ssod_jax.nn.kernels.compute import PORTABLE
+from ssod_jax.nn.kernels.compute import PORTABLE, Compute
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.logs import read_metrics
 from ssod_jax.runs.manifest import read_manifest
@@ -44,9 +44,11 @@ def configured_splits(config: ConfigDict, dataset: Dataset) -> tuple[Sequence[Ex
     return training_splits(dataset, config.data.train_split, config.data.val_split, config.data.holdout)
 
 
-def check_task(config: ConfigDict, dataset: Dataset) -> None:
-    if build_detector(config, dataset.classes, PORTABLE).spec.task != dataset.task:
+def detector_for(config: ConfigDict, dataset: Dataset, compute: Compute = PORTABLE) -> Detector:
+    detector = build_detector(config, dataset.classes, compute)
+    if detector.spec.task != dataset.task:
         raise UserError(f"This is a {dataset.task} dataset, which {config.detector} cannot train on.")
+    return detector
 
 
 def summarise(step: int, minutes: float, best: dict[str, Any] | None) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from ssod_jax.config.limits import check_limits, choice
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError
 from ssod_jax.nn.kernels.compute import PORTABLE, PRECISIONS
+from ssod_jax.registry import CALLBACKS
 from ssod_jax.training.schedule import DECAYS
 
 LIMITS = {
@@ -32,9 +33,15 @@ LIMITS = {
 
 
 def check_config(config: ConfigDict) -> None:
+    """Building the detector checks its own keys."""
+    check_training_keys(config)
+    build_detector(config, ("object",), PORTABLE)
+
+
+def check_training_keys(config: ConfigDict) -> None:
     check_limits(config, LIMITS)
     choice(config, "optimizer.schedule", DECAYS)
     choice(config, "train.precision", PRECISIONS)
     if config.train.batch_size % config.train.accumulate:
         raise UserError(f"train.accumulate ({config.train.accumulate}) must divide train.batch_size.")
-    build_detector(config, ("object",), PORTABLE)
+    CALLBACKS.chain(config)

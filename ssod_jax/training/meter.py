@@ -1,9 +1,10 @@
-"""Collects each step's figures without stalling the device, and refuses any that is not finite."""
+"""Collects each step's metrics without stalling the device, and refuses any that is not finite."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ STEPS_IN_FLIGHT = 2
 
 class Meter:
     def __init__(self, image_ids: Callable[[int], list[str]], window: list[dict[str, float]]) -> None:
-        """`window` holds the figures of the steps since the last log row."""
+        """`window` holds the metrics of the steps since the last log row."""
         self.image_ids, self.window = image_ids, window
         self.in_flight: deque[tuple[int, Metrics]] = deque()
         self.durations: deque[float] = deque(maxlen=200)
@@ -26,8 +27,23 @@ class Meter:
         self.since = self.last_finish = time.monotonic()
         self.steps, self.waited = 0, 0.0
 
-    def add(self, step: int, metrics: Metrics, waited: float) -> None:
-        self.waited += waited
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """For a batch."""
+        asked = time.monotonic()
+        yield
+        self.waited += time.monotonic() - asked
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Finishes the steps in hand, and keeps the block out of their speed."""
+        self.settle()
+        started = time.monotonic()
+        yield
+        self.last_finish = time.monotonic()
+        self.since += self.last_finish - started
+
+    def add(self, step: int, metrics: Metrics) -> None:
         if not (self.durations or self.in_flight):  # The first step has just been compiled, which is not its speed.
             self.restart_clock()
         self.in_flight.append((step, metrics))

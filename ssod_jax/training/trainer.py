@@ -10,12 +10,10 @@ from ml_collections import ConfigDict
 from ssod_jax.backend.compiling import jit
 from ssod_jax.backend.devices import Layout
 from ssod_jax.data.pipeline import Batches
-from ssod_jax.detectors import build_detector
-from ssod_jax.detectors.base import Variables
+from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.detectors.variables import abstract_variables
 from ssod_jax.errors import UserError
 from ssod_jax.io.overlap import usable_cores
-from ssod_jax.nn.kernels.compute import for_platform
 from ssod_jax.runs.checkpoints import CheckpointManager
 from ssod_jax.training.state import State, create_state, starting_variables
 from ssod_jax.training.step import Metrics, Update
@@ -27,15 +25,14 @@ MOST_WORKERS = 12
 class Trainer:
     state: State
 
-    def __init__(self, config: ConfigDict, classes: Sequence[str], examples: Sequence[Example]) -> None:
-        self.config, self.layout = config, Layout(jax.devices())
+    def __init__(self, config: ConfigDict, detector: Detector, examples: Sequence[Example]) -> None:
+        self.config, self.detector, self.layout = config, detector, Layout(jax.devices())
         train, optimizer = config.train, config.optimizer
         if train.batch_size % (train.accumulate * self.layout.size):
             raise UserError(
                 f"train.batch_size ({train.batch_size}) must be a multiple of the devices ({self.layout.size}) "
                 f"times train.accumulate ({train.accumulate})."
             )
-        self.detector = build_detector(config, classes, for_platform(train.precision, training=True))
         sampler = self.detector.sampler(examples, augment=True)
         self.batches = Batches(sampler, train.batch_size, config.seed, jax.process_index(), jax.process_count())
         self.update = Update(

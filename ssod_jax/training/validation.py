@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from threading import Event
 
+import cv2
 import jax
 import jax.numpy as jnp
 import msgspec
@@ -16,17 +18,58 @@ from ssod_jax.data.pipeline import Batches
 from ssod_jax.data.splits import spread
 from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.detectors.forward import CompiledNetwork
-from ssod_jax.evaluation.scoring import choose_threshold, detect, headline_metrics
+from ssod_jax.errors import Stopped
+from ssod_jax.evaluation.scoring import choose_threshold, headline, split_metrics
+from ssod_jax.inference.drawing import draw_boxes
 from ssod_jax.inference.predictor import Predictor
-from ssod_jax.types import Batch, Detections, Example
+from ssod_jax.types import Batch, Detections, Example, Image
 
 LOSS_BATCHES = 4
+LEAST_IMAGES = 8
 
 
-def detect_on_all_hosts(predictor: Predictor, examples: Sequence[Example]) -> list[Detections]:
-    """Each host takes every nth image, and all get the whole result."""
-    hosts, spec = jax.process_count(), predictor.spec
-    found = detect(predictor, [examples[i] for i in range(jax.process_index(), len(examples), hosts)])
+@dataclass(frozen=True)
+class Validated:
+    """One validation of the weights after `step` steps."""
+
+    step: int
+    metric: str
+    """Which of the `scores` ranks checkpoints."""
+    scores: dict[str, float]
+    class_scores: dict[str, float]
+    """The metric, or else VOC's AP, for each class that has objects."""
+    threshold: float
+    examples: Sequence[Example]
+    detections: Sequence[Detections]
+    """For each example, all that was found, however weak."""
+    preview: bool = False
+    """Whether a timed run had time for only some of the images. A preview never chooses the best checkpoint."""
+
+    @property
+    def score(self) -> float:
+        return self.scores[self.metric]
+
+    def pictures(self, count: int = 4, side: int = 640) -> list[Image]:
+        """A few of the images, at most `side` pixels long, with what was found above the threshold."""
+        pictures = []
+        for index in np.unique(np.linspace(0, len(self.examples) - 1, count).astype(int)):
+            image, found = self.examples[index].image.read(), self.detections[index].above(self.threshold)
+            scale = min(side / max(image.shape[:2]), 1)
+            size = [max(round(length * scale), 1) for length in image.shape[1::-1]]
+            image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+            pictures.append(draw_boxes(image, found.boxes * scale, found.labels, found.classes, found.scores))
+        return pictures
+
+
+def detect_on_all_hosts(
+    predictor: Predictor, examples: Sequence[Example], stop: Event | None = None
+) -> list[Detections]:
+    """Each host takes every nth image, and all get the whole result. If one is asked to `stop`, all raise `Stopped`."""
+    hosts, spec, stop = jax.process_count(), predictor.spec, stop or Event()
+    own = (examples[i].image for i in range(jax.process_index(), len(examples), hosts) if not stop.is_set())
+    found = list(predictor.stream(own, threshold=0))
+    if from_all_hosts(stop.is_set()).any():
+        raise Stopped
     if hosts == 1:
         return found
     rows = np.full((-(-len(examples) // hosts), spec.max_detections, 6), -1, np.float32)
@@ -54,13 +97,17 @@ class Validation:
         self.batches = [layout.shard(batches.at(i)) for i in range(min(LOSS_BATCHES, -(-len(sampler) // batch_size)))]
         self.loss = jit(_loss, detector)
 
-    def __call__(self, weights: Variables) -> dict[str, Any]:
-        """The "score" that ranks checkpoints, the "threshold" chosen, and all "scores"."""
-        found = detect_on_all_hosts(self.network.predictor(weights, self.spec), self.examples)
-        threshold = float(choose_threshold(self.examples, found, self.spec))
-        scores = headline_metrics(self.examples, found, msgspec.structs.replace(self.spec, threshold=threshold))
+    def __call__(self, step: int, weights: Variables, share: float = 1.0, stop: Event | None = None) -> Validated:
+        """On this `share` of the images."""
+        examples = spread(self.examples, max(int(share * len(self.examples)), LEAST_IMAGES))
+        found = detect_on_all_hosts(self.network.predictor(weights, self.spec), examples, stop)
+        threshold = float(choose_threshold(examples, found, self.spec))
+        metrics = split_metrics(examples, found, msgspec.structs.replace(self.spec, threshold=threshold))
+        scores = headline(metrics, self.spec)
         scores["loss"] = float(np.mean([self.loss(weights, batch) for batch in self.batches]))
-        return {"score": scores[self.spec.metric], "threshold": threshold, "scores": scores}
+        by_class = metrics.by_class.get(self.spec.metric) or metrics.by_class.get("voc12_map", {})
+        preview = len(examples) < len(self.examples)
+        return Validated(step, self.spec.metric, scores, by_class, threshold, examples, found, preview)
 
     def estimate_seconds(self, weights: Variables) -> float:
         """Compiles, and then times a small part."""

@@ -65,9 +65,11 @@ def test_the_warm_up_is_the_same_before_and_after_planning():
 
 
 def test_a_plan_fills_the_time_and_limits_validation():
-    for seconds, expected in (100, Plan(214, 2, since=30)), (-5, Plan(31, 1, since=30)):
+    # With 100 s there are 10 for validation: 4 for the last, and 2 for each of three previews on half the images.
+    for seconds, expected in (200, (390, 5, 1)), (100, (210, 4, 0.5)), (-5, (31, 1, 1)):
         plan = first_plan(30, seconds, evaluation_seconds=4, evaluations=10)
-        assert plan.refitted(30, seconds, step_seconds=0.5, evaluation_seconds=4) == expected
+        plan = plan.refitted(30, seconds, step_seconds=0.5, evaluation_seconds=4)
+        assert (plan.steps, plan.evaluations, plan.image_share) == expected
 
 
 @pytest.mark.parametrize("seed", range(20))

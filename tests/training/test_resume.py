@@ -21,12 +21,13 @@ from ssod_jax import UserError, train
 from ssod_jax.cli import main
 from ssod_jax.runs.checkpoints import CheckpointManager, Checkpoints
 from ssod_jax.runs.lock import Busy
-from ssod_jax.runs.logs import MetricsLog, read_metrics
+from ssod_jax.runs.logs import read_metrics
 from ssod_jax.runs.run import Run
-from ssod_jax.training import meter, session
+from ssod_jax.training import budget, meter, saving
 from ssod_jax.training import train as loop
+from ssod_jax.training.callbacks import Callbacks, JsonLines
 from ssod_jax.training.trainer import Trainer
-from ssod_jax.training.validation import Validation
+from ssod_jax.training.validation import Validated, Validation
 
 # In batches of four, an epoch of 25 images ends in the middle of a batch, and its 5 for validation on a short one.
 SETTINGS = {"data.source": "scenes:25", "train.steps": 10, "train.evaluations": 5, "train.log_every": 3}
@@ -124,7 +125,12 @@ def test_nan_stops_the_run_names_the_images_and_is_never_saved(tmp_path, capsys,
 
 def test_the_best_and_the_last_both_survive_and_patience_ends_the_run(tmp_path, monkeypatch, before_step):
     scores = iter([0.5, 0.4, 0.3])
-    monkeypatch.setattr(Validation, "__call__", lambda *_: {"score": next(scores), "threshold": 0.2, "scores": {}})
+    monkeypatch.setattr(
+        Validation,
+        "__call__",
+        lambda _, step, *rest: Validated(step, "ap", {"ap": next(scores)}, {}, step / 10, [], []),
+    )
+    monkeypatch.setattr(Validated, "pictures", lambda _: [])
     config = tiny_config(SETTINGS | {"train.patience": 2, "train.keep": 1})
     before_step[3] = lambda _: signal.raise_signal(signal.SIGTERM)
     with pytest.raises(KeyboardInterrupt):
@@ -137,7 +143,7 @@ def test_the_best_and_the_last_both_survive_and_patience_ends_the_run(tmp_path, 
 def test_minutes_are_kept_to_though_the_machine_slows_and_the_run_is_stopped(tmp_path, before_step, monkeypatch):
     """On a clock that only steps advance: by 1 s each at first, and then by 3 s."""
     now = [0.0]
-    for module in (loop, meter, session):
+    for module in (loop, budget, meter, saving):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     for step in range(1, 300):
         before_step[step] = lambda _, step=step: now.append(now.pop() + (1 if step < 20 else 3))
@@ -181,8 +187,9 @@ def test_a_full_disk_is_reported_and_spares_the_previous_checkpoint(tmp_path):
 
 def test_the_log_drops_torn_and_repeated_rows_and_stays_valid_json(tmp_path):
     (tmp_path / "metrics.jsonl").write_text('{"step": 2}\n{"step": 4}\n{"step": 6, "min')
-    with MetricsLog(tmp_path, step=3) as log:
-        log.write(4, 0.5, "val", {"loss": float("nan"), "coco_ap": 0.25})
+    for step in 3, 4:  # The second start repeats the validation that the first one logged.
+        (lines := JsonLines()).on_start(SimpleNamespace(path=tmp_path), step)
+        Callbacks([lines]).on_log(4, 30, "val", {"loss": float("nan"), "coco_ap": 0.25})
     assert read_metrics(tmp_path) == [{"step": 2}, {"step": 4, "minutes": 0.5, "val/coco_ap": 0.25}]
 
 

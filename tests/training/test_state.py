@@ -15,7 +15,7 @@ from ssod_jax.config.overrides import flatten, override
 from ssod_jax.data.scenes import scenes_dataset
 from ssod_jax.detectors import build_detector
 from ssod_jax.nn.blocks import normalise
-from ssod_jax.nn.kernels.compute import PORTABLE
+from ssod_jax.nn.kernels.compute import PORTABLE, for_platform
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.run import Run
 from ssod_jax.training import state as states
@@ -26,8 +26,12 @@ from ssod_jax.training.trainer import Trainer
 SCENES = scenes_dataset(8)
 
 
+def trainer_for(config, classes, examples):
+    return Trainer(config, build_detector(config, classes, for_platform("float32", training=True)), examples)
+
+
 def started(overrides=None, classes=SCENES.classes):
-    trainer = Trainer(tiny_config(overrides), classes, SCENES.split("train"))
+    trainer = trainer_for(tiny_config(overrides), classes, SCENES.split("train"))
     trainer.begin()
     return trainer
 
@@ -55,7 +59,9 @@ def test_another_seed_gives_other_weights_order_and_augmentation():
         weights_of(first), weights_of(second)
     )
     assert first.image_ids(0) + first.image_ids(1) != second.image_ids(0) + second.image_ids(1)
-    one_image = [Trainer(tiny_config({"seed": seed}), SCENES.classes, SCENES.split("train")[:1]) for seed in (0, 0, 1)]
+    one_image = [
+        trainer_for(tiny_config({"seed": seed}), SCENES.classes, SCENES.split("train")[:1]) for seed in (0, 0, 1)
+    ]
     pixels = [trainer.batches.at(0)["image"].tobytes() for trainer in one_image]
     assert pixels[0] == pixels[1] != pixels[2]
 
