@@ -16,7 +16,7 @@ import numpy as np
 from ssod_jax.evaluation.models import evaluate
 from ssod_jax.evaluation.split import Split, run_split
 from ssod_jax.evaluation.summary import Summary
-from ssod_jax.evaluation.writers import write_detections
+from ssod_jax.evaluation.writers import save_evaluation
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.resizing import network_input
 from ssod_jax.runs.run import Run
@@ -37,8 +37,8 @@ def evaluate_seconds(predictor: Predictor, split: Split, masks: bool) -> float:
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         evaluation = evaluate(predictor, split, masks)
-        write_detections(Path(folder, "detections.json"), evaluation.found, split)
-        Summary.of_model(evaluation)
+        scores = Summary.of_model(evaluation).record()
+        save_evaluation(Path(folder), evaluation.found, split, scores, coco=False, voc=False)
         return time.perf_counter() - started
 
 

@@ -73,3 +73,25 @@ def load(
         raise UserError(f"No run folder or exported file at {model}.")
     predictor.spec = narrowed(predictor.spec, threshold, classes)
     return predictor
+
+
+def evaluate(
+    model: str | Path,
+    data: str | Path | None = None,
+    *,
+    split: str | None = None,
+    checkpoint: str | int = "best",
+    threshold: float | None = None,
+    classes: str | Sequence[str] | None = None,
+    config: Mapping[str, Any] | None = None,
+    masks: bool = True,
+    out: str | Path | None = None,
+    coco: bool = False,
+    voc: bool = False,
+) -> dict[str, Any]:
+    """Does what `ssod evaluate` does with options of these names, and returns what its `--json` prints."""
+    from ssod_jax.evaluation.request import Request
+
+    source, folder = str(data) if data else None, Path(out) if out else None
+    request = Request(Path(model), source, split, checkpoint, threshold, classes, config or {}, masks)
+    return request.score(folder, coco=coco, voc=voc).record()

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, help="a dataset's folder or label file, or tfds:NAME")
     parser.add_argument("--split", help="default: validation, or else test")
     parser.add_argument("--classes", nargs="+", default=(), metavar="CLASS", help="the classes to keep, or NEW=OLD+OLD")
-    parser.add_argument("--threshold", type=float, help="also give the recall and the false share at this score")
+    parser.add_argument("--threshold", type=float, help="also give precision, recall and F1 at this score")
     parser.add_argument(
         "--object-sizes", type=float, nargs=2, metavar=("MIN", "MAX"), help="ignore objects of other sizes, in pixels"
     )
@@ -50,5 +50,7 @@ def run(args: argparse.Namespace) -> None:
         if (least := found.scores.min()) > LOOKS_THRESHOLDED:
             log.warning("No score is below %.2f. If a threshold cut the weak detections, AP is understated.", least)
     truth = GroundTruth.of(split.examples, args.object_sizes)
-    sheet = METRICS_BY_TASK[dataset.task](truth, found, dataset.classes, len(split.examples), limit, args.threshold)
-    Summary.of_metrics(sheet, split.name, max_detections=limit, object_sizes=args.object_sizes).print(as_json=args.json)
+    metrics = METRICS_BY_TASK[dataset.task](truth, found, dataset.classes, len(split.examples), limit, args.threshold)
+    Summary.of_metrics(metrics, split.name, max_detections=limit, object_sizes=args.object_sizes).print(
+        as_json=args.json
+    )

@@ -53,6 +53,7 @@ class Evaluation:
 
     @cached_property
     def sheet(self) -> SplitMetrics:
+        """Every metric of the boxes or the answers."""
         examples, classes = self.split.examples, self.split.dataset.classes
         truth = GroundTruth.of(examples, self.spec.object_sizes)
         truth = truth.relabelled(_shared_labels(classes, self.spec))

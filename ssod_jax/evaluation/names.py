@@ -1,4 +1,4 @@
-"""What each figure is called, and the protocol behind it."""
+"""What each metric is called, and the protocol behind it."""
 
 from collections.abc import Sequence
 
@@ -14,12 +14,20 @@ NAMES = {
     "coco_ar_small": ("COCO AR small", "area under 32²"),
     "coco_ar_medium": ("COCO AR medium", "area from 32² to 96²"),
     "coco_ar_large": ("COCO AR large", "area over 96²"),
+    "precision": ("Precision", "IoU 0.5, at the threshold"),
     "recall": ("Recall", "IoU 0.5, at the threshold"),
     "false_share": ("False share", "of the detections at the threshold"),
     "f1": ("F1", "IoU 0.5, at the threshold"),
     "miou": ("Mask mIoU", "true masks, background included"),
     "accuracy": ("Accuracy", "top class"),
 }
+LOSS = "loss"
+LOWER_IS_BETTER = ("false_share", LOSS)
+
+
+def direction(key: str) -> int:
+    """1 if more of this metric is better, and -1 if less is."""
+    return -1 if key in LOWER_IS_BETTER else 1
 
 
 def _entry(key: str) -> tuple[str, str]:

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Int
 
 from ssod_jax.evaluation.metrics.coco import COCO_LIMIT, CocoScores, coco_scores
+from ssod_jax.evaluation.metrics.confusion import answers
 from ssod_jax.evaluation.metrics.matching import Matches, match
-from ssod_jax.evaluation.metrics.recognition import answers
 from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
-from ssod_jax.evaluation.metrics.thresholds import threshold_metrics
+from ssod_jax.evaluation.metrics.thresholds import class_threshold_metrics, threshold_metrics
 from ssod_jax.evaluation.metrics.voc import Curve, curves, voc_metrics
 from ssod_jax.types import Task
 
@@ -53,19 +53,23 @@ class DetectionMetrics(_Metrics):
 
     @cached_property
     def by_class(self) -> dict[str, dict[str, float]]:
-        """By figure and then by class name, for the classes that have objects."""
+        """By metric and then by class name, for the classes that have objects."""
         by_label: dict[str, Any] = {
             "voc07_map": {label: curve.voc07 for label, curve in self.curves.items()},
             "voc12_map": {label: curve.voc12 for label, curve in self.curves.items()},
             **self.coco.by_label,
         }
-        return {key: {self.classes[label]: float(aps[label]) for label in self.curves} for key, aps in by_label.items()}
+        if self.threshold is not None:
+            by_label |= class_threshold_metrics(self.matches, self.threshold, len(self.classes))
+        return {
+            key: {self.classes[label]: float(values[label]) for label in self.curves if not np.isnan(values[label])}
+            for key, values in by_label.items()
+        }
 
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
-        from ssod_jax.evaluation.metrics.intervals import (
-            map_intervals,  # It imports SciPy, which training can do without.
-        )
+        # It imports SciPy, which training can do without.
+        from ssod_jax.evaluation.metrics.intervals import map_intervals
 
         return map_intervals(self.matches, self.images)
 

@@ -1,16 +1,19 @@
-"""Which images a model is scored on."""
+"""Which images a model is scored on, and whether it trained on them."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ssod_jax.data.dataset import CocoIds, Dataset, canonical_split
 from ssod_jax.data.sources import absolute_source, open_dataset
-from ssod_jax.data.splits import training_splits
+from ssod_jax.data.splits import fingerprint, training_splits
 from ssod_jax.errors import UserError
+from ssod_jax.runs.manifest import SeenImages, read_manifest, read_seen_images
 from ssod_jax.types import Example
 
 if TYPE_CHECKING:
@@ -29,10 +32,19 @@ class Split:
     """In the order of their COCO ids, since that is how pycocotools ranks equal scores."""
     ids: CocoIds
     labelled: bool
+    trained_on: int = 0
+    """How many of the examples the model is known to have trained on."""
+    validated: bool = False
+    """Whether these are the images that chose its checkpoint and its threshold."""
+    warnings: tuple[str, ...] = ()
 
     def require_labels(self, advice: str = "") -> None:
         if not self.labelled:
             raise UserError(f"The split {self.name!r} has no labels, so it cannot be scored. {advice}".strip())
+
+    def warned(self, warning: str) -> Split:
+        log.warning("%s", warning)
+        return replace(self, warnings=(*self.warnings, warning))
 
 
 def _split(dataset: Dataset, name: str, examples: Sequence[Example], within: str) -> Split:
@@ -46,35 +58,86 @@ def dataset_split(dataset: Dataset, name: str | None = None) -> Split:
     return _split(dataset, name, dataset.split(name), name)
 
 
+def _validation_split(dataset: Dataset, seen: SeenImages, val_split: str) -> Split | None:
+    """The model's validation images, if most are here: a whole split, or else the part that was held out."""
+    names = [name for name in (*dataset.splits, *dataset.lists) if dataset.is_labelled(name)]
+    held = set(seen.validated_on(dataset.split("+".join(names)))) if names else set()
+    if 2 * len(held) <= len(seen.val):
+        return None
+    with suppress(UserError):  # It may join several splits, or name none.
+        names = [val_split, *names] if dataset.is_labelled(val_split) else names
+    holding = [name for name in names if held.issubset(dataset.split(name))]
+    for name in sorted(holding, key=lambda name: len(dataset.split(name))):
+        if held.issuperset(seen.trained_on(dataset.split(name))):
+            return dataset_split(dataset, name)
+    within = holding[0] if holding else "+".join(names)
+    return _split(dataset, HOLDOUT, [example for example in dataset.split(within) if example in held], within)
+
+
+def _default_split(dataset: Dataset, seen: SeenImages) -> Split:
+    """Passes over a `val` that training has used up."""
+    for name in ("val", "test"):
+        examples = dataset.split(name) if dataset.has_split(name) and dataset.is_labelled(name) else ()
+        if 2 * len(seen.trained_on(examples)) < len(examples):
+            return dataset_split(dataset, name)
+    return dataset_split(dataset)
+
+
+def model_split(dataset: Dataset, seen: SeenImages | None, name: str | None = None, val_split: str = "val") -> Split:
+    """The split `name`, or by default the model's validation images. "holdout" names those that it held out."""
+    if seen is None:
+        return dataset_split(dataset, name)
+    validation = _validation_split(dataset, seen, val_split)
+    if name is None:
+        split = validation or _default_split(dataset, seen)
+    elif name != HOLDOUT or dataset.has_split(name):
+        split = dataset_split(dataset, name)
+    elif validation and validation.name == HOLDOUT:
+        split = validation
+    else:
+        raise UserError("This model held out no images of this dataset's training split. Name another split.")
+    trained_on = len(seen.trained_on(split.examples))
+    split = replace(split, trained_on=trained_on, validated=bool(validation and validation.name == split.name))
+    if trained_on:
+        share = f"{trained_on:,} of the {len(split.examples):,} images in {split.name!r}"
+        return split.warned(f"The model trained on {share}, or on copies of them, which flatters its scores.")
+    return split
+
+
+def _rebuilt(run: Run, dataset: Dataset, source: str, as_trained: bool) -> tuple[SeenImages | None, bool]:
+    """For a run without a record: the images that its config picks today, and whether its fingerprint confirms them."""
+    data = run.config.data
+    try:
+        if not as_trained:
+            dataset = open_dataset(source, classes=data.classes, masks=data.masks, train_split=data.train_split)
+        train, val = training_splits(dataset, data.train_split, data.val_split, data.holdout)
+    except UserError:
+        return None, False
+    digest = fingerprint(train) + (fingerprint(val) if val else "")
+    return SeenImages.of(train, val), digest == read_manifest(run.path).fingerprint
+
+
 def run_split(
     run: Run, source: str | None = None, name: str | None = None, classes: Sequence[str] | None = None
 ) -> Split:
-    """The split `name` of the dataset at `source`. "holdout" names the images that the run held out.
-
-    The defaults are the run's own dataset, its validation images, and its choice of classes. Naming its own
-    dataset changes none of them: its `val` may be what the run trained on.
-    """
+    """As `model_split`. The defaults are the run's own dataset and its choice of classes."""
     data = run.config.data
-    own = not source or absolute_source(source) == data.source
+    same_place = not source or absolute_source(source) == data.source
     try:
-        dataset = open_dataset(source or data.source, classes=classes or data.classes, lenient=not (own or classes))
+        lenient = not (same_place or classes)
+        dataset = open_dataset(source or data.source, classes=classes or data.classes, lenient=lenient)
     except UserError as error:
         if source or classes:
             raise
         raise UserError(f"{error} If the run's dataset has moved, pass --data.") from error
-    if not own and name != HOLDOUT:
-        return dataset_split(dataset, name)
-    train, val = training_splits(dataset, data.train_split, data.val_split, data.holdout)
-    held_out = val is not None and val[0] in dataset.split(data.train_split)
-    if val is not None and held_out and name in (None, HOLDOUT):
-        return _split(dataset, HOLDOUT, val, data.train_split)
-    if name == HOLDOUT and not dataset.has_split(name):
-        raise UserError("This run held out no images. Name another split.")
-    if name is None and val is not None:
-        name = "val" if data.val_split == "auto" else data.val_split
-    elif name is None and dataset.has_split("test") and dataset.is_labelled("test") and data.train_split != "train":
-        name = "test"  # Training on more than `train` has most likely used `val` up.
-    split = dataset_split(dataset, name)
-    if seen := len(set(train).intersection(split.examples)):
-        log.warning("The run trained on %d of the %d images in %r.", seen, len(split.examples), split.name)
-    return split
+    if seen := read_seen_images(run.path):
+        return model_split(dataset, seen, name, data.val_split)
+    seen, confirmed = _rebuilt(run, dataset, source or data.source, as_trained=not (classes or data.masks))
+    if confirmed:
+        return model_split(dataset, seen, name, data.val_split)
+    maybe_moved = not Path(data.source).exists() and set(dataset.classes) <= set(run.classes)
+    split = model_split(dataset, seen if same_place or maybe_moved else None, name, data.val_split)
+    return split.warned(
+        "The run keeps no list of its training images, and the images, labels or splits here are not those it "
+        f"trained with. Make sure that it did not train on the images in {split.name!r}."
+    )

@@ -23,6 +23,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 INPUT = "images"
 OUTPUTS = ("boxes", "scores")
 DESCRIPTION_KEY, FORMAT_KEY, FORMAT = "ssod_jax.description", "ssod_jax.format", "1"
+IMAGES_KEY = "ssod_jax.images"
 ONLY_FATAL = 4
 
 
@@ -84,6 +85,10 @@ def _description(path: Path, stored: dict[str, str]) -> ModelSpec:
         return msgspec.json.decode(stored.get(DESCRIPTION_KEY, ""), type=ModelSpec)
     except msgspec.MsgspecError as error:
         raise UserError(f"The metadata of {path} is damaged: {error}.") from error
+
+
+def stored_metadata(path: Path) -> dict[str, str]:
+    return OnnxNetwork(path, 1).loaded().get_modelmeta().custom_metadata_map
 
 
 def open_exported(path: Path, config: Mapping[str, Any] | None = None) -> Predictor:

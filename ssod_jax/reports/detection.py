@@ -28,7 +28,7 @@ from ssod_jax.reports.charts import precision_recall
 from ssod_jax.reports.classes import MOST_CHARTED, class_table, confusion_blocks, weakest_first, weakest_sentence
 from ssod_jax.reports.pictures import close_up, judged
 
-RANKING_FIGURE = "voc12_map"
+RANKING_METRIC = "voc12_map"
 WORST_IMAGES, WORST_DETECTIONS = 6, 12
 MISTAKES = {
     Mistake.WRONG_CLASS: ("wrong class", "on an object of another class"),
@@ -67,7 +67,7 @@ def _mistakes(every: Matches, shown: Matches, totals: Int[np.ndarray, " mistakes
         "What to fix",
         f"{finding} {ADVICE[commonest]}" if totals.any() else "There is no mistake at this threshold.",
         f"Of the {unfound:,} objects without a hit, {weak:,} have one that scores below the threshold." if weak else "",
-        weakest_sentence(summary, RANKING_FIGURE),
+        weakest_sentence(summary, RANKING_METRIC),
         page.columns(
             page.table(["Mistake", "Meaning", "At the threshold"], kinds, text_columns=2),
             page.table(["Objects", "Meaning", "Count", "Recall, %"], groups, text_columns=2),
@@ -75,21 +75,21 @@ def _mistakes(every: Matches, shown: Matches, totals: Int[np.ndarray, " mistakes
     )
 
 
-def _classes(sheet: DetectionMetrics, shown: Matches, summary: Summary) -> Markup:
+def _classes(scored: DetectionMetrics, shown: Matches, summary: Summary) -> Markup:
     curves, operating = {}, {}
-    for name in weakest_first(summary, RANKING_FIGURE)[:MOST_CHARTED]:
-        label = sheet.classes.index(name)
-        curves[name], mine = sheet.curves[label], shown.found.labels == label
+    for name in weakest_first(summary, RANKING_METRIC)[:MOST_CHARTED]:
+        label = scored.classes.index(name)
+        curves[name], mine = scored.curves[label], shown.found.labels == label
         hits, false = shown.hit[mine].sum(), shown.false[mine].sum()
         if hits + false:
-            operating[name] = hits / sheet.objects[label], hits / (hits + false)
+            operating[name] = hits / scored.objects[label], hits / (hits + false)
     which = "each class" if len(curves) == len(summary.objects) else f"the {len(curves)} weakest classes"
     return page.section(
         "Classes",
         f"Precision against recall at IoU {MATCH_IOU} for {which}, weakest first, with VOC12 AP. "
         "The dot marks the threshold.",
         precision_recall(curves, operating),
-        class_table(summary, RANKING_FIGURE),
+        class_table(summary, RANKING_METRIC),
     )
 
 
@@ -118,15 +118,15 @@ def _confident_false(split: Split, every: Matches) -> Markup:
     return page.section("Most confident false detections", legend if cards else "None.", page.gallery(cards, 160))
 
 
-def detection_sections(sheet: DetectionMetrics, split: Split, summary: Summary) -> list[Markup]:
-    shown = sheet.matches.above(sheet.threshold or 0)
-    counts = count_mistakes(shown, sheet.images)
+def detection_sections(scored: DetectionMetrics, split: Split, summary: Summary) -> list[Markup]:
+    shown = scored.matches.above(scored.threshold or 0)
+    counts = count_mistakes(shown, scored.images)
     matrix = page.section(
         "Confusion",
         "Counts at the threshold, shaded by their share of the row. “(not found)” holds the objects that no detection "
         "took, and “(extra)” the false detections that found no object free.",
-        *confusion_blocks(confusion(shown, len(sheet.classes)), sheet.classes, ["(extra)", "(not found)"]),
+        *confusion_blocks(confusion(shown, len(scored.classes)), scored.classes, ["(extra)", "(not found)"]),
     )
-    mistakes = _mistakes(sheet.matches, shown, counts.sum(axis=0), summary)
-    pictures = _worst(split, shown, counts), _confident_false(split, sheet.matches)
-    return [mistakes, _classes(sheet, shown, summary), matrix, *pictures]
+    mistakes = _mistakes(scored.matches, shown, counts.sum(axis=0), summary)
+    pictures = _worst(split, shown, counts), _confident_false(split, scored.matches)
+    return [mistakes, _classes(scored, shown, summary), matrix, *pictures]

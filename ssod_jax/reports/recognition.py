@@ -15,11 +15,11 @@ WORST_IMAGES = 24
 NO_CLASS = "(another class)"
 
 
-def recognition_sections(sheet: RecognitionMetrics, split: Split, summary: Summary) -> list[Markup]:
-    truth, names = sheet.truth, (*sheet.classes, NO_CLASS)
-    answers = sheet.answers % len(names)  # No answer among the dataset's classes becomes the last name.
-    confidence = np.zeros(sheet.images)
-    np.maximum.at(confidence, sheet.found.images, sheet.found.scores)
+def recognition_sections(scored: RecognitionMetrics, split: Split, summary: Summary) -> list[Markup]:
+    truth, names = scored.truth, (*scored.classes, NO_CLASS)
+    answers = scored.answers % len(names)  # No answer among the dataset's classes becomes the last name.
+    confidence = np.zeros(scored.images)
+    np.maximum.at(confidence, scored.found.images, scored.found.scores)
     wrong = np.flatnonzero(answers != truth.labels)
     cards = [
         (
@@ -39,7 +39,7 @@ def recognition_sections(sheet: RecognitionMetrics, split: Split, summary: Summa
         page.section(
             "Confusion",
             "Counts, shaded by their share of the row.",
-            *confusion_blocks(counts, sheet.classes, [NO_CLASS, NO_CLASS]),
+            *confusion_blocks(counts, scored.classes, [NO_CLASS, NO_CLASS]),
         ),
         page.section("Classes", weakest_sentence(summary, "accuracy"), class_table(summary, "accuracy")),
     ]

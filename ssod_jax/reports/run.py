@@ -28,12 +28,12 @@ TILES = ("accuracy", "voc07_map", "voc12_map", "coco_ap", "recall", "false_share
 SAMPLES = 4
 
 
-def _tiles(figures: dict[str, float | None], summary: Summary | None = None) -> Markup:
+def _tiles(metrics: dict[str, float | None], summary: Summary | None = None) -> Markup:
     def remark(key: str) -> str:
         return f"95% CI {summary.interval(key, 1)}" if summary and key in summary.intervals else protocol(key)
 
     return page.tiles(
-        (metric_name(key), f"{percent(figures[key], 1)}%", remark(key)) for key in TILES if key in figures
+        (metric_name(key), f"{percent(metrics[key], 1)}%", remark(key)) for key in TILES if key in metrics
     )
 
 
@@ -44,9 +44,9 @@ def _scores(run: Run, summary: Summary, on_validation: bool) -> Markup:
         caveat = "Training chose its best checkpoint on this split, so publish a test split's scores." * on_validation
     return page.section(
         "Scores",
-        _tiles(summary.figures, summary),
+        _tiles(summary.metrics, summary),
         f"{summary.conditions()} {caveat}",
-        page.folded("Every figure, with its protocol", page.table(*summary.metric_table(), text_columns=2)),
+        page.folded("Every metric, with its protocol", page.table(*summary.metric_table(), text_columns=2)),
     )
 
 
@@ -83,11 +83,11 @@ def _measured(run: Run, source: str | None, split_name: str | None, checkpoint: 
     split.require_labels()
     predictor = run.predictor(checkpoint)
     evaluation = evaluate(predictor, split)
-    sheet, summary = evaluation.sheet, Summary.of_model(evaluation)
+    scored, summary = evaluation.sheet, Summary.of_model(evaluation)
     scores = _scores(run, summary, on_validation=not (source or split_name))
-    if isinstance(sheet, DetectionMetrics):
-        return [scores, *detection_sections(sheet, split, summary), _samples(predictor, split)]
-    return [scores, *recognition_sections(sheet, split, summary)]
+    if isinstance(scored, DetectionMetrics):
+        return [scores, *detection_sections(scored, split, summary), _samples(predictor, split)]
+    return [scores, *recognition_sections(scored, split, summary)]
 
 
 def _training(run: Run) -> Markup:

@@ -1,24 +1,79 @@
-"""`run.json`: what a run is. With the checkpoints, it is all that opening a run needs."""
+"""What a run is: `run.json`, which with the checkpoints is all that opening it needs, and the images it saw."""
 
+import hashlib
 import platform
+from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
 from ssod_jax.config.stored import completed
 from ssod_jax.errors import UserError
 from ssod_jax.io.files import write_atomically
+from ssod_jax.types import Example
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "run.json"
+IMAGES_FILE = "images.json"
 PACKAGES = ("ssod-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
 def package_versions() -> dict[str, str]:
     installed = {name: found.version for name in PACKAGES for found in distributions(name=name)}
     return {"python": platform.python_version()} | installed
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=6).hexdigest()
+
+
+def _identity(example: Example) -> tuple[str, str]:
+    """Digests of its content, which survives a new name or new labels, and of those, which survive saving it again."""
+    named = f"{example.id}:{example.width}:{example.height}".encode(errors="surrogateescape")
+    content = _digest(getattr(example.image, "stamp", b"") or named)
+    return content, _digest(named + (example.boxes.tobytes() or content.encode()))
+
+
+class SeenImages(msgspec.Struct):
+    """The images that a run trained and validated on. They are recognised in any folder, split or format."""
+
+    train: list[tuple[str, str]]
+    val: list[tuple[str, str]]
+
+    @classmethod
+    def of(cls, train: Sequence[Example], val: Sequence[Example] | None) -> Self:
+        return cls(list(map(_identity, train)), list(map(_identity, val or ())))
+
+    @classmethod
+    def decode(cls, content: bytes | str, place: Path) -> Self:
+        try:
+            return msgspec.json.decode(content, type=cls)
+        except msgspec.DecodeError as error:
+            raise UserError(f"{place} is damaged: {error}") from error
+
+    def trained_on(self, examples: Sequence[Example]) -> list[Example]:
+        """Copies of training images count too."""
+        known = {digest for identity in self.train for digest in identity}
+        return [example for example in examples if not known.isdisjoint(_identity(example))]
+
+    def validated_on(self, examples: Sequence[Example]) -> list[Example]:
+        """A copy counts only where the image itself is gone."""
+        identities, wanted = list(map(_identity, examples)), set(self.val)
+        gone = {digest for identity in wanted.difference(identities) for digest in identity}
+        train = set(self.train)
+        return [
+            example
+            for example, identity in zip(examples, identities, strict=True)
+            if identity in wanted or (identity not in train and not gone.isdisjoint(identity))
+        ]
+
+
+def read_seen_images(folder: Path) -> SeenImages | None:
+    """None for a run that is older than this record."""
+    path = folder / IMAGES_FILE
+    return SeenImages.decode(path.read_bytes(), path) if path.exists() else None
 
 
 class _Versioned(msgspec.Struct):
@@ -33,12 +88,17 @@ class Manifest(msgspec.Struct, kw_only=True):
     fingerprint: str
     """Of the training and validation examples."""
     versions: dict[str, str] = msgspec.field(default_factory=package_versions)
+    images: SeenImages | msgspec.UnsetType = msgspec.UNSET
+    """Written to a file of its own, since it is long."""
 
     def __post_init__(self) -> None:
         self.config = completed(self.config)
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / MANIFEST_FILE, msgspec.json.format(msgspec.json.encode(self)))
+        rest = msgspec.structs.replace(self, images=msgspec.UNSET)
+        write_atomically(folder / MANIFEST_FILE, msgspec.json.format(msgspec.json.encode(rest)))
+        if self.images:
+            write_atomically(folder / IMAGES_FILE, msgspec.json.encode(self.images))
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -13,7 +13,7 @@ from ssod_jax.errors import UserError
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.lock import Busy, hold
 from ssod_jax.runs.logs import read_metrics
-from ssod_jax.runs.manifest import MANIFEST_FILE, Manifest, read_manifest
+from ssod_jax.runs.manifest import MANIFEST_FILE, Manifest, SeenImages, read_manifest
 from ssod_jax.types import Example
 
 FREE_TO_CHANGE = ("data.source", "data.masks", "data.workers", "train.log_every", "train.save_seconds", "train.keep")
@@ -40,7 +40,7 @@ def manifest_for(
     folder: Path, config: ConfigDict, classes: tuple[str, ...], train: Sequence[Example], val: Sequence[Example] | None
 ) -> Manifest:
     data = fingerprint(train) + (fingerprint(val) if val else "")
-    manifest = Manifest(config=flatten(config), classes=classes, fingerprint=data)
+    manifest = Manifest(config=flatten(config), classes=classes, fingerprint=data, images=SeenImages.of(train, val))
     if not (folder / MANIFEST_FILE).exists():
         if any(not path.name.startswith(".") for path in folder.glob("*") if path.suffix not in (".log", ".out")):
             raise UserError(f"{folder} holds other files. Choose a new or empty --workdir.")

@@ -12,8 +12,10 @@ import ssod_jax
 from ssod_jax.cli import main
 from ssod_jax.config.overrides import override
 from ssod_jax.data.sources import open_dataset
+from ssod_jax.evaluation import request
 from ssod_jax.evaluation.models import evaluate
 from ssod_jax.evaluation.split import dataset_split, run_split
+from ssod_jax.inference import onnx
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.spec import ModelSpec, Nms, Stretch
 
@@ -43,7 +45,9 @@ def voc(tmp_path_factory):
 @pytest.fixture
 def command(tmp_path, capsys, monkeypatch):
     def run(*flags, model=tmp_path / "model.onnx", **rules):
-        monkeypatch.setattr(ssod_jax, "load", lambda *_: stand_in(**rules))
+        monkeypatch.setattr(request, "stored_metadata", lambda _: {})
+        monkeypatch.setattr(onnx, "open_exported", lambda *_: stand_in(**rules))
+        model.touch()
         code = main(["evaluate", str(model), "--json", *map(str, flags)])
         out, err = capsys.readouterr()
         return (None if code else json.loads(out)), err
@@ -79,11 +83,41 @@ def test_saved_files_score_the_same_and_stay_in_their_folder(voc, command, tmp_p
     for name in ("detections.json", "coco_results.json"):
         main(["score", str(tmp_path / "out" / name), f"--data={voc}", "--json"])
         again = json.loads(capsys.readouterr().out)["by_class"]
-        assert again == {key: values | {"cow": 0} for key, values in scores["by_class"].items()}
+        assert len(again) == 4 and again == {key: scores["by_class"][key] | {"cow": 0} for key in again}
     lines = (tmp_path / "out/voc/comp4_det_val_..%2Fpet.txt").read_text().splitlines()
     assert lines[0].split()[0] == "a"
     assert [float(number) for number in lines[0].split()[1:]] == pytest.approx([0.2, 101, 1, 200, 100])
     assert sorted(voc.rglob("*")) == before
+
+
+def test_precision_and_recall_of_each_class_follow_the_threshold(voc, command):
+    scores = command("--data", voc)[0]["by_class"]
+    assert (scores["precision"], scores["recall"]) == ({"dog": 0.8}, {"dog": 1, "../pet": 0})
+    scores = command("--data", voc, "--threshold=0.1")[0]["by_class"]
+    assert (scores["precision"], scores["recall"]) == ({"dog": 0.8, "../pet": 0.8}, {"dog": 1, "../pet": 1})
+
+
+def test_evaluations_that_differ_are_all_kept_and_python_gives_the_same(command, tmp_path):
+    day, night = (
+        write_voc(tmp_path / name / "data", {"val": {"a": [("dog", box), ("bird", LEFT)]}})
+        for name, box in (("day", LEFT), ("night", RIGHT))
+    )
+    requests = [[day], [night], [day, "--classes=dog"], [day, "--classes=bird,dog"], [day, "--threshold=0.95"]]
+    printed = [command("--data", *flags)[0] for flags in requests]
+    assert ssod_jax.evaluate(tmp_path / "model.onnx", day, classes=["dog"], out=tmp_path / "out") == printed[2]
+    command("--data", day)
+    saved = [json.loads(path.read_text()) for path in tmp_path.glob("model.evaluations/*/scores.json")]
+    assert len(saved) == len(requests) and all(scores in saved for scores in printed)
+
+
+def test_no_stale_file_lies_beside_a_new_one(voc, command, tmp_path):
+    def saved(*flags):
+        command("--data", voc, "--out", tmp_path / "out", *flags)
+        return {path.name for path in (tmp_path / "out").iterdir()}
+
+    assert saved("--coco", "--voc") == saved() == {"detections.json", "scores.json", "coco_results.json", "voc"}
+    assert saved("--classes", "dog") == {"detections.json", "scores.json"}
+    assert saved("--split=test", "--coco") == {"detections.json", "coco_results.json"}
 
 
 def test_a_split_without_labels_gives_server_files_and_no_scores(voc, command, tmp_path):
@@ -134,19 +168,12 @@ def test_a_run_scores_as_training_recorded(trained_run, tmp_path, capsys):
     assert scores["voc12_map"] > 0 and 0 < scores["miou"] < 1
 
 
-def test_a_runs_default_split_is_what_it_held_out(trained_run):
-    run = replace(trained_run, config=override(trained_run.config, {"data.val_split": "holdout"}))
-    held = [example.id for example in run.training_splits()[1]]
-    for name in (None, "holdout"):
-        split = run_split(run, name=name)
-        assert (split.name, [example.id for example in split.examples]) == ("holdout", held)
+def test_a_run_records_its_images(trained_run):
+    assert run_split(trained_run, name="train").trained_on == 64
+    assert run_split(trained_run, "scenes:80", "train").trained_on == 64
+    assert run_split(trained_run).validated
     with pytest.raises(ssod_jax.UserError, match="held out no images"):
         run_split(trained_run, name="holdout")
-
-
-def test_naming_the_runs_own_dataset_does_not_score_what_it_trained_on(trained_run):
-    run = replace(trained_run, config=override(trained_run.config, {"data.train_split": "trainval"}))
-    assert run_split(run, run.config.data.source).name == "holdout"
 
 
 def test_a_moved_dataset_is_explained(trained_run, tmp_path):

@@ -46,7 +46,7 @@ def test_detections_on_ignored_objects_are_neither_hits_nor_false(kind, box):
     truth = truth_of((0, 0, square(0)), (0, 0, square(1), kind))
     found = found_of((0, 0, box, 0.9), (0, 0, box, 0.8), (0, 0, square(0), 0.5))
     assert main_figures(truth, found) == pytest.approx([1, 1, 1])
-    assert threshold_metrics(match(truth, found), 0) == {"recall": 1, "false_share": 0, "f1": 1}
+    assert threshold_metrics(match(truth, found), 0) == {"precision": 1, "recall": 1, "false_share": 0, "f1": 1}
 
 
 def test_no_detections_score_zero_and_a_class_without_truth_is_left_out():

@@ -1,6 +1,7 @@
 """Choosing one score threshold for all classes, and what a user gets at it."""
 
 import numpy as np
+from jaxtyping import Float
 
 from ssod_jax.evaluation.metrics.matching import Matches, ranking
 
@@ -12,10 +13,22 @@ def threshold_metrics(matches: Matches, threshold: float) -> dict[str, float]:
         int(np.sum(m)) for m in (matches.hit & shown, matches.false & shown, ~matches.truth.ignored)
     )
     return {
+        "precision": hits / max(hits + false, 1),
         "recall": hits / max(objects, 1),
         "false_share": false / max(hits + false, 1),
         "f1": 2 * hits / max(hits + false + objects, 1),
     }
+
+
+def class_threshold_metrics(
+    matches: Matches, threshold: float, classes: int
+) -> dict[str, Float[np.ndarray, " classes"]]:
+    """By label. NaN for the precision of a class with no detection, and the recall of one with no object."""
+    shown, truth = matches.above(threshold), matches.truth
+    labels = shown.found.labels[shown.hit], shown.found.labels[shown.false], truth.labels[~truth.ignored]
+    hits, false, objects = (np.bincount(each, minlength=classes) for each in labels)
+    with np.errstate(invalid="ignore"):
+        return {"precision": hits / (hits + false), "recall": hits / objects}
 
 
 def best_threshold(matches: Matches, false_share: float | None = None) -> float | None:

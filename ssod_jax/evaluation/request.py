@@ -1,0 +1,83 @@
+"""An evaluation from start to finish, as `ssod evaluate`, `ssod report` and `ssod_jax.evaluate` ask for it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import ssod_jax
+from ssod_jax.data.sources import open_dataset
+from ssod_jax.errors import UserError
+from ssod_jax.evaluation.models import evaluate
+from ssod_jax.evaluation.split import Split, model_split, run_split
+from ssod_jax.evaluation.summary import Summary
+from ssod_jax.evaluation.writers import default_folder, prepare_folder, save_evaluation
+from ssod_jax.inference.onnx import IMAGES_KEY, stored_metadata
+from ssod_jax.inference.predictor import Predictor
+from ssod_jax.inference.settings import class_names
+from ssod_jax.runs.manifest import SeenImages
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Request:
+    model: Path
+    source: str | None = None
+    split: str | None = None
+    checkpoint: str | int = "best"
+    threshold: float | None = None
+    classes: str | Sequence[str] | None = None
+    """In place of the model's `data.classes`."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    masks: bool = True
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return ssod_jax.load(self.model, self.checkpoint, threshold=self.threshold, config=self.config)
+
+    def images(self) -> tuple[str, Split]:
+        """The dataset's source, and the images to score."""
+        spec = self.predictor.spec
+        classes = class_names(self.classes or (), (*spec.classes, *spec.selection))
+        if not self.model.is_file():
+            run = ssod_jax.Run.open(self.model)
+            return self.source or run.config.data.source, run_split(run, self.source, self.split, classes)
+        if not self.source:
+            raise UserError("An exported file does not name its dataset. Give one with --data.")
+        dataset = open_dataset(self.source, classes=classes or spec.selection, lenient=not classes)
+        if record := stored_metadata(self.model).get(IMAGES_KEY):
+            return self.source, model_split(dataset, SeenImages.decode(record, self.model), self.split)
+        split = model_split(dataset, None, self.split)
+        advice = f"Make sure that it did not train on the images in {split.name!r}."
+        return self.source, split.warned(f"{self.model} keeps no list of its training images. {advice}")
+
+    def score(self, out: Path | None = None, coco: bool = False, voc: bool = False) -> Summary:
+        """Saves the results too. A split without labels has no metrics, and is taken only for `coco` or `voc`."""
+        source, split = self.images()
+        if not (coco or voc):
+            split.require_labels("Add --voc or --coco to write its detections for an evaluation server.")
+        folder: Path | None = None
+        try:
+            prepare_folder(chosen := out or self._default_folder(split), self.model, source, split)
+            folder = chosen
+        except (UserError, OSError) as error:  # The scores are worth having without the files.
+            if out or coco or voc:
+                raise
+            log.warning("The detections will not be saved without --out: %s", error)
+        evaluation = evaluate(self.predictor, split, self.masks)
+        if split.labelled:
+            summary = Summary.of_model(evaluation)
+        else:
+            summary = Summary({}, {}, {}, split.name, len(split.examples), {})
+            log.warning("The split %r has no labels, so nothing was scored.", split.name)
+        if folder:
+            save_evaluation(folder, evaluation.found, split, summary.record() if split.labelled else None, coco, voc)
+            log.info("Saved the detections in %s", folder)
+        return summary
+
+    def _default_folder(self, split: Split) -> Path:
+        rest = {"threshold": self.threshold, "classes": self.classes, "masks": None if self.masks else False}
+        return default_folder(self.model, self.source, split.name, self.checkpoint, rest | dict(self.config))
