@@ -28,7 +28,7 @@ def configure_process() -> None:
     """
     _owned.set()
     # The image reader has its own limit on pixels, and counts bad EXIF data as none.
-    warnings.filterwarnings("ignore", message=".*(EXIF data|decompression bomb)", module="PIL")
+    warnings.filterwarnings("ignore", message=".*(EXIF data|Truncated File Read|decompression bomb)", module="PIL")
 
 
 def owns_process() -> bool:

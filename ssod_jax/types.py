@@ -5,9 +5,8 @@ A box is `[x0, y0, x1, y1]` in continuous 0-based pixels of the upright original
 background, `label + 1` for a class and `IGNORE` where the truth is unknown.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
@@ -18,6 +17,9 @@ Image: TypeAlias = UInt8[np.ndarray, "h w 3"]
 Mask: TypeAlias = UInt8[np.ndarray, "h w"]
 Boxes: TypeAlias = Float[np.ndarray, "n 4"]
 Task: TypeAlias = Literal["detection", "recognition"]
+PixelRange: TypeAlias = tuple[float, float]
+"""The values that become black and white, in an image of more than 8 bits."""
+SIXTEEN_BITS: PixelRange = (0, 65536)
 
 Sample: TypeAlias = dict[str, np.ndarray]
 """One training input under "image", and whatever targets its detector's loss reads. Shapes never vary."""
@@ -62,26 +64,3 @@ class Example:
     def trainable(self) -> Bool[np.ndarray, " n"]:
         """Which objects can be training targets: neither crowds nor boxes without area."""
         return ~self.crowd & (self.boxes[:, 2:] > self.boxes[:, :2]).all(axis=1)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Detections:
-    """What a detector found in one image, best score first."""
-
-    boxes: Boxes
-    scores: Float[np.ndarray, " n"]
-    labels: Int[np.ndarray, " n"]
-    classes: tuple[str, ...]
-    maps: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Only when asked for, at the image's size: "mask" is a `Mask`, and any other is a heat map from 0 to 1."""
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    @property
-    def names(self) -> list[str]:
-        return [self.classes[label] for label in self.labels]
-
-    def above(self, threshold: float) -> Self:
-        keep = self.scores >= threshold
-        return replace(self, boxes=self.boxes[keep], scores=self.scores[keep], labels=self.labels[keep])

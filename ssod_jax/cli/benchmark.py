@@ -6,7 +6,6 @@ import json
 import math
 import os
 import time
-from pathlib import Path
 
 import ssod_jax
 from ssod_jax.errors import UserError
@@ -14,7 +13,7 @@ from ssod_jax.errors import UserError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder or an exported file")
-    parser.add_argument("source", metavar="SOURCE", type=Path, help="an image, a folder or a video")
+    parser.add_argument("source", metavar="SOURCE", help="an image, a folder or a video")
     parser.add_argument("--seconds", type=float, default=5.0, help="how long to stream the source (default: 5)")
     parser.add_argument("--threads", type=int, metavar="N", help="keep the whole process to N cores (default: all)")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
@@ -42,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     files, start = find_media([args.source]), time.perf_counter()
     predictor = ssod_jax.load(args.model)
     load_seconds = time.perf_counter() - start
-    speed = measure(predictor, [media.path for media in files], args.seconds)
+    speed = measure(predictor, files, args.seconds)
     if args.json:
         print(json.dumps(dataclasses.asdict(speed) | {"load_seconds": load_seconds, "cores": usable_cores()}))
         return

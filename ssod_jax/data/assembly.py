@@ -103,14 +103,14 @@ def _locate(entries: Sequence[Entry], findings: Findings) -> Iterator[Located]:
             except UserError as error:
                 findings.problems.append(str(error))
             else:
-                yield Located(
-                    entry, ImageFile(entry.image, result.header.orientation, result.stamp), result.header, frame
-                )
+                if result.short:
+                    findings.repairs["JPEGs read without their missing last bytes"].append(entry.id)
+                yield Located(entry, ImageFile(entry.image, result.stamp), result.header, frame)
 
 
 @cache
 def _as_declared(size: tuple[int, int]) -> tuple[Header, Extent]:
-    return Header(size, 1, "", "RGB", compressed=False), Extent(size)
+    return Header(size, 1, "", "RGB"), Extent(size)
 
 
 def _examples(located: Sequence[Located], labels: Mapping[str, int], findings: Findings) -> dict[Entry, Example]:
@@ -155,7 +155,7 @@ def _mask(
     if not isinstance(mask.source, str):
         return Relabelled(mask.source, tables[mask.names])
     with findings.collecting():
-        header, stamp = probe(mask.source)
+        header, stamp, _ = probe(mask.source)
         if header.mode not in LABEL_MAP_MODES:
             findings.notes["masks left unused, being neither palette nor 8-bit grey images"].append(item.entry.id)
             return None

@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from ssod_jax.errors import UserError
-from ssod_jax.io.images import Header, ImageFile, check_bytes, read_header
+from ssod_jax.io.images import JPEG_END, Header, ImageFile, opened, read_header
 from ssod_jax.types import Example
 
 STAMPED_BYTES = 4096
 """A stamp covers the file's length, and this much at each end. In a compressed image any edit changes those."""
-END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}
+END_MARKERS = {"JPEG": JPEG_END, "MPO": JPEG_END, "PNG": b"IEND"}
 CHUNK = 256
 THREADS = 16
 
@@ -24,6 +24,8 @@ THREADS = 16
 class Probe(NamedTuple):
     header: Header
     stamp: bytes
+    short: bool
+    """Whether it is a JPEG that decodes though its last bytes are missing."""
 
 
 def stamp_of(*parts: bytes) -> bytes:
@@ -31,30 +33,17 @@ def stamp_of(*parts: bytes) -> bytes:
 
 
 def probe(path: str) -> Probe:
-    try:
-        with open(path, "rb", buffering=2 * STAMPED_BYTES) as file:  # noqa: PTH123 (a Path would add a tenth)
-            length = os.fstat(file.fileno()).st_size
-            check_bytes(length, path)
-            head = file.read(STAMPED_BYTES)
-            header = read_header(file, path)
-            past_header = file.tell()
-            file.seek(max(length - STAMPED_BYTES, 0))
-            tail = file.read()
-            file.seek(past_header)
-            whole = _looks_whole(file, header, length, tail)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    if not whole:
-        ImageFile(path).read()  # The decoder has the last word.
-    return Probe(header, stamp_of(length.to_bytes(8), head, tail))
-
-
-def _looks_whole(file: BinaryIO, header: Header, length: int, tail: bytes) -> bool:
-    """`file` stands just past the header, and so past any thumbnail with an end marker of its own."""
-    if not header.compressed:
-        return length > header.stored_size[0] * header.stored_size[1] * (3 if header.mode == "RGB" else 1)
-    marker = END_MARKERS.get(header.format, b"")
-    return marker in tail[-8:] or marker in file.read()  # Some cameras append data after the image.
+    with opened(path) as file:
+        length = os.fstat(file.fileno()).st_size
+        head, header = file.read(STAMPED_BYTES), read_header(file, path)
+        past_header = file.tell()  # And so past any thumbnail, which has an end marker of its own.
+        file.seek(max(length - STAMPED_BYTES, 0))
+        tail, marker = file.read(), END_MARKERS.get(header.format, b"")
+        file.seek(past_header)
+        ends = marker in tail[-8:] or marker in file.read()  # Some cameras append data after the image.
+    if not ends or length < header.least_bytes:
+        ImageFile(path).decode()  # The decoder has the last word.
+    return Probe(header, stamp_of(length.to_bytes(8), head, tail), short=not ends and marker == JPEG_END)
 
 
 def _probe_or_problem(path: str) -> Probe | str:

@@ -17,9 +17,10 @@ from ssod_jax.evaluation.names import listed
 from ssod_jax.evaluation.scores import SplitMetrics
 from ssod_jax.evaluation.scoring import model_metrics
 from ssod_jax.evaluation.split import Split
+from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.spec import ModelSpec
-from ssod_jax.types import IGNORE, Detections, Example, Mask
+from ssod_jax.types import IGNORE, Example, Mask
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,10 @@ from ssod_jax.evaluation.metrics.matching import match
 from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
 from ssod_jax.evaluation.metrics.thresholds import best_threshold
 from ssod_jax.evaluation.scores import METRICS_BY_TASK, SplitMetrics
+from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.spec import ModelSpec
-from ssod_jax.types import Detections, Example
+from ssod_jax.types import Example
 
 HEADLINE = ("accuracy", "voc07_map", "voc12_map", "coco_ap", "coco_ap50", "coco_ap75")
 AT_THRESHOLD = ("recall", "false_share")

@@ -1,96 +1,87 @@
-"""Detections for image and video files, with the pictures of them saved on the way."""
+"""Saving what `ssod predict --out` draws: a picture for each image, and a video for each video."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self
 
 import PIL.Image
 
 from ssod_jax.errors import UserError
-from ssod_jax.inference.drawing import MASK_PALETTE, draw_detections
-from ssod_jax.inference.predictor import Predictor
-from ssod_jax.io.images import read_image
-from ssod_jax.io.media import DRAWN_IMAGE, DRAWN_VIDEO, MASK
-from ssod_jax.io.overlap import map_ahead
-from ssod_jax.types import Detections, Image
+from ssod_jax.inference.detections import Detections
+from ssod_jax.inference.drawing import MASK_PALETTE
+from ssod_jax.io.files import replacing
+from ssod_jax.io.media import Media
 
-Tag = TypeVar("Tag")
-READERS = 2
-
-
-def _read(path: Path) -> tuple[Image | UserError | OSError, Path]:
-    try:
-        return read_image(path), path
-    except (UserError, OSError) as error:
-        return error, path
+DRAWN_IMAGE, DRAWN_VIDEO, MASK = ".boxes.jpg", ".boxes.mp4", ".mask.png"
+LONGEST_STEM = 240
+"""In bytes. Most file systems allow 255 for a name."""
 
 
-@dataclass(frozen=True)
-class Annotator:
-    predictor: Predictor
-    threshold: float | None
-    masks: bool
-    stems: Mapping[Path, str]
-    """Where each input's pictures go, less the ending. Nothing is saved for the others."""
-    on_unreadable: Callable[[Exception], None]
-    """Told of each file that is damaged. The rest go on."""
+def unique_stems(wanted: Sequence[Path]) -> list[Path]:
+    """Names that would clash get -2, -3 and so on. Case is ignored, as many file systems do."""
+    taken: set[str] = set()
+    stems, numbers = [], defaultdict[str, Iterator[int]](lambda: itertools.count(1))
+    for path in wanted:
+        plain = str(path.with_name(path.name.encode(errors="replace")[:LONGEST_STEM].decode(errors="ignore")))
+        tries = (plain + (f"-{number}" if number > 1 else "") for number in numbers[plain.casefold()])
+        stem = next(stem for stem in tries if stem.casefold() not in taken)
+        taken.add(stem.casefold())
+        stems.append(Path(stem))
+    return stems
 
-    def images(self, paths: Iterable[Path]) -> Iterator[tuple[Path, Detections]]:
-        for image, path, found in self._detect(self._readable_images(paths)):
-            if path in self.stems:
-                PIL.Image.fromarray(draw_detections(image, found)).save(self._output(path, DRAWN_IMAGE), quality=92)
-                if self.masks:
-                    mask = PIL.Image.fromarray(found.maps["mask"])
-                    mask.putpalette(MASK_PALETTE.tobytes())
-                    mask.save(self._output(path, MASK))
-            yield path, found
 
-    def video(self, path: Path) -> Iterator[Detections]:
-        from ssod_jax.io.video import Frame, Video, VideoWriter
+def check_apart(out: Path, written: Sequence[Path], sources: Sequence[str], files: Sequence[Media]) -> None:
+    """Refuses to write in a folder that is searched, or beside an input, whatever links lead there."""
+    searched = {Path(source).resolve() for source in sources if Path(source).is_dir()}
+    inputs = [Path(media.name) for media in files if media.live is None]
+    holding = {folder.resolve() for folder in {path.parent for path in inputs}}
+    holding |= {path.resolve().parent for path in inputs if path.is_symlink()}
+    for folder in {folder.resolve() for folder in {out, *written}}:
+        if folder in holding or not searched.isdisjoint([folder, *folder.parents]):
+            raise UserError(f"--out={out} would write among the inputs, in {folder}. Choose a folder apart from them.")
 
-        with ExitStack() as files:
-            try:
-                video = files.enter_context(Video(path))
-            except UserError as error:
-                self.on_unreadable(error)
-                return
-            writer = None
-            for image, time, found in self._detect(self._until_damage(video)):
-                if path in self.stems:
-                    writer = writer or files.enter_context(VideoWriter(self._output(path, DRAWN_VIDEO), video.rate))
-                    writer.write(Frame(draw_detections(image, found), time))
-                yield found
 
-    def _readable_images(self, paths: Iterable[Path]) -> Iterator[tuple[Image, Path]]:
-        for image, path in map_ahead(_read, paths, READERS):
-            if isinstance(image, Exception):
-                self.on_unreadable(image)
-            else:
-                yield image, path
+class Drawings:
+    """Takes results in order. A file replaces its earlier version only once it is whole."""
 
-    def _until_damage(self, frames: Iterable[tuple[Image, Tag]]) -> Iterator[tuple[Image, Tag]]:
-        try:
-            yield from frames
-        except UserError as error:
-            self.on_unreadable(error)
+    def __init__(self, out: Path, files: Sequence[Media], **style: Any) -> None:
+        """`style` is for `Detections.draw`."""
+        started = time.strftime("-%Y%m%d-%H%M%S")  # A recording cannot be made again, so it replaces no other.
+        wanted = [m.within.with_name(m.within.stem + started * (m.live is not None)) for m in files]
+        self.stems = {media: out / stem for media, stem in zip(files, unique_stems(wanted), strict=True)}
+        self.folders = [stem.parent for stem in self.stems.values()]
+        self._style, self._video = style, ExitStack()
+        self._media: Media | None = None
 
-    def _detect(self, tagged: Iterable[tuple[Image, Tag]]) -> Iterator[tuple[Image, Tag, Detections]]:
-        waiting: deque[tuple[Image, Tag]] = deque()  # `itertools.tee` would hold on to dozens more.
+    def __enter__(self) -> Self:
+        return self
 
-        def images() -> Iterator[Image]:
-            for item in tagged:
-                waiting.append(item)
-                yield item[0]
+    def __exit__(self, *failure: Any) -> None:
+        self._video.__exit__(*failure)
 
-        for found in self.predictor.stream(images(), self.threshold, maps=self.masks):
-            if self.masks and "mask" not in found.maps:
-                raise UserError("--masks needs the run folder of a model that has a segmentation branch.")
-            yield *waiting.popleft(), found
+    def add(self, found: Detections) -> None:
+        assert found.picture and found.picture.media
+        media = found.picture.media
+        first, self._media = media != self._media, media
+        if first:
+            self._video.close()
+            self.stems[media].parent.mkdir(parents=True, exist_ok=True)
+        if found.picture.rate and found.picture.time is not None:
+            from ssod_jax.io.video import Frame, VideoWriter
 
-    def _output(self, source: Path, ending: str) -> Path:
-        path = Path(self.stems[source] + ending)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
+            if first:
+                partial = self._video.enter_context(replacing(Path(f"{self.stems[media]}{DRAWN_VIDEO}")))
+                self._writer = self._video.enter_context(VideoWriter(partial, found.picture.rate))
+            self._writer.write(Frame(found.draw(**self._style), found.picture.time))
+            return
+        with replacing(Path(f"{self.stems[media]}{DRAWN_IMAGE}")) as partial:
+            found.plot(**self._style).save(partial, "JPEG", quality=92)
+        if "mask" in found.maps:
+            mask = PIL.Image.fromarray(found.maps["mask"])
+            mask.putpalette(MASK_PALETTE.tobytes())
+            with replacing(Path(f"{self.stems[media]}{MASK}")) as partial:
+                mask.save(partial, "PNG")

@@ -4,13 +4,12 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from ssod_jax.inference.predictor import Picture, Predictor, read_picture
+from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.resizing import network_input
-from ssod_jax.io.media import is_video
+from ssod_jax.io.media import Media, Picture, pictures_in
 from ssod_jax.types import ImageSource
 
 STAGES = ("read", "resize", "network", "merge")
@@ -32,15 +31,9 @@ class Speed:
     stage_ms: dict[str, float]
 
 
-def _endless(files: Sequence[Path | ImageSource]) -> Iterator[Picture]:
+def _endless(files: Sequence[Media | ImageSource], predictor: Predictor) -> Iterator[Picture]:
     for file in itertools.cycle(files):
-        if isinstance(file, Path) and is_video(file):
-            from ssod_jax.io.video import Video
-
-            with Video(file) as video:
-                yield from (frame.image for frame in video)
-        else:
-            yield file
+        yield from pictures_in([file], predictor.spec.pixel_range) if isinstance(file, Media) else [Picture(file)]
 
 
 def _lasting(pictures: Iterable[Picture], seconds: float, batch_size: int = 1) -> Iterator[Picture]:
@@ -55,7 +48,7 @@ def _lasting(pictures: Iterable[Picture], seconds: float, batch_size: int = 1) -
 def _stage_seconds(predictor: Predictor, pictures: Iterable[Picture]) -> Iterator[np.ndarray]:
     marks = [time.perf_counter()]
     for picture in pictures:
-        image = read_picture(picture)
+        image = picture.read()
         marks.append(time.perf_counter())
         pixels = network_input(image, predictor.spec.input)
         marks.append(time.perf_counter())
@@ -66,19 +59,19 @@ def _stage_seconds(predictor: Predictor, pictures: Iterable[Picture]) -> Iterato
         marks = [time.perf_counter()]
 
 
-def measure(predictor: Predictor, files: Sequence[Path | ImageSource], seconds: float) -> Speed:
+def measure(predictor: Predictor, files: Sequence[Media | ImageSource], seconds: float) -> Speed:
     """Streams the files, over again if need be, for `seconds`, and then takes them one by one for half as long."""
-    first = read_picture(next(_endless(files)))
+    first = next(_endless(files, predictor)).read()
     start = time.perf_counter()
     predictor(first)
     predictor([first] * max(predictor.batch_size, 2))
     compile_seconds = time.perf_counter() - start
 
     start = time.perf_counter()
-    frames = sum(1 for _ in predictor.stream(_lasting(_endless(files), seconds, predictor.batch_size)))
+    frames = sum(1 for _ in predictor.detect(_lasting(_endless(files, predictor), seconds, predictor.batch_size)))
     fps = frames / (time.perf_counter() - start)
 
-    stages = 1000 * np.array(list(_stage_seconds(predictor, _lasting(_endless(files), seconds / 2))))
+    stages = 1000 * np.array(list(_stage_seconds(predictor, _lasting(_endless(files, predictor), seconds / 2))))
     latencies = stages.sum(axis=1)
     return Speed(
         fps=fps,

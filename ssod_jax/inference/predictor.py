@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, overload
+from typing import Any, NamedTuple, Protocol, TypeAlias, overload
 
 import numpy as np
 from jaxtyping import UInt8
 
 from ssod_jax.boxes import sizes
+from ssod_jax.errors import UserError
 from ssod_jax.inference import frames
+from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.merging import merge
 from ssod_jax.inference.resizing import enlarge_heat, enlarge_mask, network_input
 from ssod_jax.inference.spec import ModelSpec, Slide, Stretch, TopClass
-from ssod_jax.io.images import as_image
+from ssod_jax.io.media import Picture, find_media, is_video, pictures_in
 from ssod_jax.io.overlap import in_batches, map_ahead, usable_cores
-from ssod_jax.types import Detections, Image, ImageSource
 
-if TYPE_CHECKING:
-    import PIL.Image
+log = logging.getLogger(__name__)
 
-Picture: TypeAlias = "str | Path | np.ndarray | PIL.Image.Image | ImageSource"
+Maps: TypeAlias = bool | str
+"""Whether to add the mask and the attention maps, or the name of the only one to add."""
 Candidates: TypeAlias = dict[str, np.ndarray]
 """One image's "boxes" (n, 4) in the input's pixels, "scores" (n, classes), and any maps."""
 
@@ -46,11 +51,6 @@ class Lanes(NamedTuple):
     width: int
 
 
-def read_picture(picture: Any) -> Image:
-    """An `ImageSource` reads as pixels, and an open file as bytes."""
-    return as_image(picture.read() if hasattr(picture, "read") else picture)
-
-
 class Predictor:
     """Call it on a path, an RGB array, a PIL image or a list of them. `stream` takes any number, lazily."""
 
@@ -65,27 +65,55 @@ class Predictor:
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
-        self, images: list[Any] | tuple[Any, ...], threshold: float | None = None, maps: bool = False
+        self, images: list[Any] | tuple[Any, ...], threshold: float | None = None, maps: Maps = False
     ) -> list[Detections]: ...
 
     @overload
-    def __call__(self, images: Picture, threshold: float | None = None, maps: bool = False) -> Detections: ...
+    def __call__(self, images: Any, threshold: float | None = None, maps: Maps = False) -> Detections: ...
 
     def __call__(
-        self, images: Any, threshold: float | None = None, maps: bool = False
+        self, images: Any, threshold: float | None = None, maps: Maps = False
     ) -> Detections | list[Detections]:
         """`threshold` defaults to the one chosen on validation. `maps` adds the mask and the attention maps."""
+        pixel_range = self.spec.pixel_range
         if isinstance(images, list | tuple):
-            return list(self.stream(images, threshold, maps))
-        return self._detect((0, [images]), threshold, maps)[0]
+            return list(self.detect((Picture(image, pixel_range) for image in images), threshold, maps))
+        if isinstance(images, str | os.PathLike) and (Path(images).is_dir() or is_video(Path(images))):
+            raise UserError(f"{images} is a folder or a video. Loop over `detector.stream(...)` to read it.")
+        return self._detect((0, [Picture(images, pixel_range)]), threshold, maps)[0]
 
     def stream(
-        self, images: Iterable[Picture], threshold: float | None = None, maps: bool = False
+        self, source: str | Path | int | Iterable[Any], threshold: float | None = None, maps: Maps = False
     ) -> Iterator[Detections]:
-        """In order. Some batches are read or merged while another is in the network."""
-        batches = enumerate(in_batches(images, self.batch_size))
+        """In order and lazily, for a video, a folder, a camera's number, a stream's address, or any iterable of images.
+
+        A folder's unreadable files are logged and the rest go on. Anything else that is unreadable raises.
+        """
+        pixel_range, on_error = self.spec.pixel_range, None
+        if isinstance(source, str | os.PathLike | int):
+            on_error = partial(log.warning, "%s") if Path(str(source)).is_dir() else None
+            pictures = pictures_in(find_media([source]), pixel_range, on_error)
+        else:
+            pictures = (Picture(image, pixel_range) for image in source)
+        held, previous = isinstance(source, list | tuple | np.ndarray), None
+        for found in self.detect(pictures, threshold, maps, on_error):
+            if previous and not held:
+                previous.release()
+            previous = found.picture
+            yield found
+
+    def detect(
+        self,
+        pictures: Iterable[Picture],
+        threshold: float | None = None,
+        maps: Maps = False,
+        on_error: Callable[[UserError], None] | None = None,
+    ) -> Iterator[Detections]:
+        """Some batches are read or merged while another is in the network. `on_error` is told of unreadable ones."""
+        batches = enumerate(in_batches(pictures, self.batch_size, attrgetter("weight")))
         workers = self.lanes.width if self.lanes else min(usable_cores(), MOST_WORKERS)
-        for found in map_ahead(partial(self._detect, threshold=threshold, maps=maps), batches, workers):
+        detect = partial(self._detect, threshold=threshold, maps=maps, on_error=on_error)
+        for found in map_ahead(detect, batches, workers, lambda batch: sum(picture.weight for picture in batch[1])):
             yield from found
 
     def candidates(
@@ -119,15 +147,33 @@ class Predictor:
         }
         return Detections(boxes[keep], scores[keep], labels[keep], spec.classes, maps)
 
-    def _detect(self, batch: tuple[int, list[Picture]], threshold: float | None, maps: bool) -> list[Detections]:
+    def _detect(
+        self,
+        batch: tuple[int, list[Picture]],
+        threshold: float | None,
+        maps: Maps,
+        on_error: Callable[[UserError], None] | None = None,
+    ) -> list[Detections]:
         number, pictures = batch
-        shapes, inputs = [], []
-        for image in map(read_picture, pictures):
-            shapes.append(image.shape)
-            inputs.append(network_input(image, self.spec.input))
-        if number > 0 or len(inputs) > 1:  # A short batch would be one more shape to compile.
+        read, inputs = [], []
+        for picture in pictures:
+            try:
+                image = picture.read(warn=True)
+            except UserError as error:
+                if not on_error:
+                    raise
+                on_error(error)
+            else:
+                read.append((picture, (image.shape[1], image.shape[0])))
+                inputs.append(network_input(image, self.spec.input))
+        if not inputs:
+            return []
+        in_stream = number > 0 and sum(picture.weight for picture in pictures) < 1
+        if in_stream or len(inputs) > 1:  # A short batch would be one more shape to compile.
             inputs += inputs[-1:] * (self.batch_size - len(inputs))
-        return [
-            self.detections(candidates, width, height, threshold)
-            for candidates, (height, width, _) in zip(self.candidates(inputs, maps, number > 0), shapes, strict=False)
-        ]
+        results = []
+        for candidates, (picture, size) in zip(self.candidates(inputs, bool(maps), in_stream), read, strict=False):
+            if isinstance(maps, str):
+                candidates = {name: values for name, values in candidates.items() if name in ("boxes", "scores", maps)}
+            results.append(replace(self.detections(candidates, *size, threshold), size=size, picture=picture))
+        return results

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from ssod_jax.types import Task
+from ssod_jax.types import SIXTEEN_BITS, PixelRange, Task
 
 
 class Stretch(msgspec.Struct, frozen=True, tag="stretch"):
@@ -62,6 +62,8 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Scoring ignores objects whose longer side, in pixels, lies outside this range."""
     false_share: float | None = None
     """If set, the threshold is chosen to keep to this share of false detections, and not for the best F1."""
+    pixel_range: PixelRange | None = SIXTEEN_BITS
+    """The run's `data.pixel_range`. None if it met no deep image, and then each is scaled by its own values."""
 
     @property
     def task(self) -> Task:

@@ -23,13 +23,17 @@ def cpu_has(instructions: str) -> bool:
     return path.exists() and instructions in path.read_text().partition("\n\n")[0].split()
 
 
-def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    """If `items` fails, what it gave before is yielded first."""
+def _weightless(_: object) -> float:
+    return 0
+
+
+def in_batches(items: Iterable[Item], size: int, weigh: Callable[[Item], float] = _weightless) -> Iterator[list[Item]]:
+    """A batch also ends once it weighs 1. If `items` fails, what it gave before is yielded first."""
     batch: list[Item] = []
     try:
         for item in items:
             batch.append(item)
-            if len(batch) == size:
+            if len(batch) == size or sum(map(weigh, batch)) >= 1:
                 yield batch
                 batch = []
     except Exception:
@@ -40,24 +44,33 @@ def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield batch
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """`map` on threads, only a few items ahead of its reader. If `items` fails, the results before that come first."""
+def map_ahead(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int,
+    weigh: Callable[[Item], float] = _weightless,
+) -> Iterator[Result]:
+    """`map` on threads, only a few items ahead of its reader, and no further once those weigh 1.
+
+    If `items` fails, the results before that come first.
+    """
     pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[Result]] = deque()
+    pending: deque[tuple[Future[Result], float]] = deque()
     remaining, failure = iter(items), None
     try:
         while True:
             try:
-                pending.append(pool.submit(function, next(remaining)))
+                item = next(remaining)
             except StopIteration:
                 break
             except Exception as error:
                 failure = error
                 break
-            if len(pending) > workers + 1:
-                yield pending.popleft().result()
+            pending.append((pool.submit(function, item), weigh(item)))
+            while len(pending) > workers + 1 or sum(weight for _, weight in pending) >= 1:
+                yield pending.popleft()[0].result()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()[0].result()
         if failure:
             raise failure
     finally:

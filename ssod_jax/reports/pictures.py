@@ -9,8 +9,9 @@ from jaxtyping import Float, Int
 from ssod_jax.boxes import centres, sizes
 from ssod_jax.evaluation.metrics.matching import Matches
 from ssod_jax.evaluation.models import positions, relabel_mask
+from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.drawing import colour, draw_boxes, draw_heat, draw_mask
-from ssod_jax.types import Boxes, Detections, Example, Image
+from ssod_jax.types import Boxes, Example, Image
 
 RIGHT, WRONG, IGNORED = 0, 1, 2
 """The labels that `draw_boxes` colours green, red and blue."""

@@ -10,10 +10,11 @@ from ssod_jax.data.splits import fingerprint
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError, unknown
 from ssod_jax.evaluation.scoring import headline_metrics
+from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.runs.run import configured_dataset, configured_splits
 from ssod_jax.sweeps.folder import Report
-from ssod_jax.types import Detections, Example
+from ssod_jax.types import Example
 
 DATA_KEYS = ("source", "classes", "masks", "train_split", "val_split", "holdout")
 

@@ -20,9 +20,10 @@ from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.detectors.forward import CompiledNetwork
 from ssod_jax.errors import Stopped
 from ssod_jax.evaluation.scoring import choose_threshold, headline, split_metrics
+from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.drawing import draw_boxes
 from ssod_jax.inference.predictor import Predictor
-from ssod_jax.types import Batch, Detections, Example, Image
+from ssod_jax.types import Batch, Example, Image
 
 LOSS_BATCHES = 4
 LEAST_IMAGES = 8

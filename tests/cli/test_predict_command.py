@@ -39,21 +39,40 @@ def test_rows_name_the_image_and_its_upright_box(tmp_path, capsys):
     exif = PIL.Image.Exif()
     exif[0x0112] = 3
     rows, _ = predict(capsys, "a.png", save(tmp_path / "turned.jpg", exif=exif).name)
-    assert rows[0] == {"image": "a.png", "label": "red", "score": 1.0, "box": [0, 0, 32, 48]}
+    size = {"image_width": 64, "image_height": 48}
+    assert rows[0] == {"image": "a.png", "label": "red", "class_id": 0, "score": 1.0, "box": [0, 0, 32, 48], **size}
     assert (rows[1]["image"], rows[1]["box"]) == ("turned.jpg", [32, 0, 64, 48])
 
 
-def test_outputs_meet_neither_inputs_nor_each_other(tmp_path, capsys):
-    names = ["one/x.png", "one/x.jpg", "one/deep/x.png", "two/X.png", "out/x.boxes.jpg"]
-    before = {name: save(tmp_path / name).read_bytes() for name in names}
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_outputs_never_meet_each_other(tmp_path, capsys):
+    names = [save(tmp_path / name) for name in ("one/x.png", "one/x.jpg", "one/deep/x.png", "two/X.png", "two/x-2.png")]
     for _ in range(2):
-        predict(capsys, "one", "two", "out/x.boxes.jpg", "one/x.png", "--out=out")
-        assert len(list((tmp_path / "out").rglob("*.jpg"))) == 1 + len(names)
-    assert before == {name: (tmp_path / name).read_bytes() for name in names}
+        predict(capsys, "one", "two", "one/x.png", "--out=out")
+        assert len(list((tmp_path / "out").rglob("*.jpg"))) == len(names)
 
 
-def test_earlier_results_are_not_taken_for_inputs(capsys):
-    assert predict(capsys, ".", "--out=.")[0] == predict(capsys, ".", "--out=.")[0]
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ". --out=.",
+        "photos --out=photos/found",
+        "photos --out=link",
+        "link --out=photos/../photos/",
+        "photos/b.png --out=photos",
+        "photos --out=.",  # photos/photos/c.png would be drawn into photos.
+        "photos --out=photos/new --labels=yolo",
+    ],
+)
+def test_nothing_is_written_among_the_inputs(tmp_path, capsys, arguments):
+    save(tmp_path / "photos/b.png"), save(tmp_path / "photos/photos/c.png")
+    (tmp_path / "link").symlink_to("photos")
+    before = contents(tmp_path)
+    assert main(["predict", "model.onnx", *arguments.split()]) == 1
+    assert "among the inputs" in capsys.readouterr().err and contents(tmp_path) == before
 
 
 def test_a_damaged_image_is_named_and_the_rest_go_on(tmp_path, capsys):

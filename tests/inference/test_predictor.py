@@ -7,7 +7,7 @@ from halves import HALVES, red_left
 from msgspec.structs import replace
 
 from ssod_jax.boxes import iou
-from ssod_jax.inference.drawing import colour, draw_detections
+from ssod_jax.inference.drawing import colour
 from ssod_jax.inference.merging import merge
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.resizing import stretch
@@ -96,7 +96,7 @@ def test_maps_come_at_the_images_size_and_are_drawn():
     found = Predictor(Halves(), HALVES)(image, maps=True)
     np.testing.assert_array_equal(found.maps["mask"], image[..., 0] > 0)
     assert found.maps["heat"].shape == (48, 64)
-    drawn = draw_detections(image, found)
+    drawn = found.draw()
     assert tuple(drawn[47, 10]) == colour(0)
     assert (drawn[35, 10] != image[35, 10]).any() and (drawn[35, 50] == image[35, 50]).all()
     np.testing.assert_array_equal(image, red_left())

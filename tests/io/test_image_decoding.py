@@ -10,7 +10,7 @@ from label_files import coco_json, image, label_map, load, refusal, voc_object, 
 
 from ssod_jax.data.augment import Augmentation
 from ssod_jax.errors import UserError
-from ssod_jax.io.images import MAX_BYTES, as_image, read_image
+from ssod_jax.io.images import MAX_BYTES, read_image
 
 ORANGE = (255, 128, 0)
 
@@ -39,7 +39,7 @@ def test_every_way_in_gives_the_upright_image(tmp_path, orientation, suffix):
         read_image(path),
         read_image(path.read_bytes()),
         example.image.read(),
-        as_image(PIL.Image.open(path)),
+        read_image(PIL.Image.open(path)),
     ):
         np.testing.assert_array_equal(pixels > 128, expected > 128)
 
@@ -91,18 +91,18 @@ def test_nonsense_exif_changes_nothing(tmp_path, exif):
 def test_every_mode_gives_three_right_channels(tmp_path, mode, suffix, expected):
     plain = PIL.Image.new("RGB", (8, 6), ORANGE).convert(mode, dither=0, palette=PIL.Image.Palette.ADAPTIVE)
     (PIL.Image.new(mode, (8, 6), 32768) if mode == "I;16" else plain).save(path := tmp_path / f"a{suffix}")
-    for pixels in (read_image(path), as_image(PIL.Image.open(path))):
+    for pixels in (read_image(path), read_image(PIL.Image.open(path))):
         assert (pixels.shape, pixels.dtype) == ((6, 8, 3), np.uint8)
         np.testing.assert_allclose(pixels[3, 4], expected, atol=3)
 
 
 def test_arrays_are_taken_or_refused_with_a_reason():
-    assert as_image(np.full((2, 3), 32768, np.uint16)).tolist() == np.full((2, 3, 3), 128).tolist()
-    assert as_image(np.ones((2, 3, 4), np.uint8)).shape == (2, 3, 3)
+    assert read_image(np.full((2, 3), 32768, np.uint16)).tolist() == np.full((2, 3, 3), 128).tolist()
+    assert read_image(np.ones((2, 3, 4), np.uint8)).shape == (2, 3, 3)
     with pytest.raises(UserError, match="uint8"):
-        as_image(np.ones((2, 3, 3)))
+        read_image(np.ones((2, 3, 3)))
     with pytest.raises(UserError, match="channels last"):
-        as_image(np.ones((3, 8, 8), np.uint8))
+        read_image(np.ones((3, 8, 8), np.uint8))
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".ppm", ".bmp", ".webp", ".tif"])

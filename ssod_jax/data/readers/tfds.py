@@ -22,8 +22,8 @@ from ssod_jax.data.listing import Entry, Listing, in_natural_order
 from ssod_jax.data.readers.extra_masks import attach_masks
 from ssod_jax.errors import UserError
 from ssod_jax.io.files import cache_folder
-from ssod_jax.io.images import decode_image
-from ssod_jax.types import Image, Task
+from ssod_jax.io.images import as_rgb, decode
+from ssod_jax.types import SIXTEEN_BITS, Image, PixelRange, Task
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,7 @@ class RecordImage:
     position: int
     span: tuple[int, int]
     stamp: bytes
+    pixel_range: PixelRange | None = SIXTEEN_BITS
 
     def read(self) -> Image:
         try:
@@ -84,7 +85,7 @@ class RecordImage:
         except (OSError, RuntimeError, IndexError, ValueError) as error:
             raise UserError(f"Cannot read {self.name} from {self.shard}: {error}") from None
         # The boxes are fractions of the image as stored, since TensorFlow ignores EXIF.
-        return decode_image(record[slice(*self.span)], self.name, orientation=1)
+        return as_rgb(decode(record[slice(*self.span)], self.name, turn=False), self.pixel_range)
 
     def _record(self) -> bytes:
         if not is_tfrecord(self.shard):

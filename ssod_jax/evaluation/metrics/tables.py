@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ssod_jax.boxes import area, sizes
-from ssod_jax.types import Boxes, Detections, Example
+from ssod_jax.inference.detections import Detections
+from ssod_jax.types import Boxes, Example
 
 
 def _joined(parts: Sequence[np.ndarray], dtype: type, *row: int) -> np.ndarray:
