@@ -18,7 +18,6 @@ from ssod_jax.evaluation.split import Split, run_split
 from ssod_jax.evaluation.summary import Summary
 from ssod_jax.evaluation.writers import save_evaluation
 from ssod_jax.inference.predictor import Predictor
-from ssod_jax.inference.resizing import network_input
 from ssod_jax.runs.run import Run
 
 
@@ -54,7 +53,7 @@ def main() -> None:
     split, predictor = run_split(run, args.data, args.split), run.predictor()
     split = replace(split, examples=split.examples[: args.images])
     images, size = len(split.examples), predictor.batch_size
-    batch = np.stack([network_input(e.image.read(), predictor.spec.input) for e in split.examples[:size]])
+    batch = np.stack([predictor.spec.input.prepare(e.image.read()) for e in split.examples[:size]])
     masked = [example for example in split.examples if example.mask]
     evaluate_seconds(
         predictor, replace(split, examples=[*split.examples[: 2 * size], *masked[:size]]), not args.no_masks

@@ -126,7 +126,7 @@ def main() -> None:
 
         ours = time_ours("small", models["small"], args.video, seconds)
         if args.peers:
-            size = ssod_jax.load(models["small"]["int8"]).spec.input.size
+            size = ssod_jax.load(models["small"]["int8"]).spec.input.shape[0]
             print_ratios(ours, "YOLO26n", time_peer(args, "YOLO26n", size), ["float32", "int8"])
             time_peer(args, "SSDlite320", 320)
         time_starts(models["small"]["int8"], args.video, args.workdir / "frame.jpg")

@@ -25,7 +25,7 @@ class Part:
     def __call__(self, **supplied: Any) -> Any:
         """Passes on those of `supplied` that the factory asks for."""
         wanted = inspect.signature(self.factory).parameters
-        return self.factory(**{name: supplied[name] for name in supplied if name in wanted}, **dict(self.settings))
+        return self.factory(**{name: supplied[name] for name in supplied if name in wanted} | dict(self.settings))
 
 
 class Registry:
@@ -96,8 +96,25 @@ def _module_of(factory: Any) -> str | None:
     return getattr(getattr(factory, "func", factory), "__module__", None)
 
 
+def _modules(package: str, *names: str) -> tuple[str, ...]:
+    return tuple(f"ssod_jax.{package}.{name}" for name in names)
+
+
+DETECTORS = Registry("family", "detector", _modules("detectors", "ssod.detector", "a3net.detector"))
+BACKBONES = Registry("backbone", "model.backbone", _modules("nn.backbones", "resnet", "mobilenet"))
+ATTENTION = Registry("attention", "model.attention", _modules("nn", "attention"))
+HEADS = Registry(
+    "head",
+    "model.head",
+    _modules("detectors.ssod.heads", "multibox", "aligned", "refined"),
+    supplied=("centre", "depth", "candidates"),
+)
+AUGMENTATIONS = Registry("augmentation", "augment.chain", _modules("data", "augment"))
+OPTIMIZERS = Registry(
+    "optimizer", "optimizer.name", _modules("training", "optimizer"), supplied=("learning_rate", "weight_decay")
+)
 CALLBACKS = Registry("callback", "train.callbacks")
-REGISTRIES = (CALLBACKS,)
+REGISTRIES = (DETECTORS, BACKBONES, ATTENTION, HEADS, AUGMENTATIONS, OPTIMIZERS, CALLBACKS)
 
 
 def _in_use(config: ConfigDict) -> Iterator[Registry]:

@@ -50,6 +50,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         subparser.add_argument("--debug", action="store_true", help="show the traceback behind a message")
+        subparser.add_argument(
+            "--plugin", action="append", default=[], metavar="FILE.py|MODULE", help="import your own parts first"
+        )
         if name == next((word for word in argv if word != "--debug"), None):  # Only the chosen command is imported.
             command = importlib.import_module(f"{__name__}.{name}")
             command.add_arguments(subparser)
@@ -70,6 +73,16 @@ class _StandardError(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         print(record.getMessage(), file=sys.stderr)
+
+
+def _import_plugin(plugin: str) -> None:
+    from ssod_jax.config.overrides import load_module, running
+
+    if plugin.endswith(".py"):
+        load_module(plugin)
+    else:
+        with running(plugin):  # As for a file here, so that a module in the working folder is found.
+            importlib.import_module(plugin)
 
 
 def _missing(error: ModuleNotFoundError) -> str:
@@ -93,6 +106,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:
         args = parse(argv)
+        for plugin in args.plugin:
+            _import_plugin(plugin)
         return args.run(args) or 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

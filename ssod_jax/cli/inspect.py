@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DEFAULT_PRESETS = {"detection": "ssod_small", "recognition": "a3net"}
+PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 COUNT_ROWS = {
     "images": "images",
     "empty_images": "  without objects",
@@ -67,23 +68,30 @@ def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, An
     """What this config would make of the data."""
     import PIL.Image
 
-    from ssod_jax.data.inspection import contact_sheet, matchable_share, object_sizes
-    from ssod_jax.inference.spec import Stretch
+    from ssod_jax.data.inspection import contact_sheet
+    from ssod_jax.data.sizes import ObjectSizes
+    from ssod_jax.detectors.auto import resolve
+    import numpy as np
+    from ssod_jax.inference.inputs import Stretch
     from ssod_jax.runs.run import configured_splits, detector_for
 
     if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError(f"--sheet needs a file name that ends in .jpg or .png, not {sheet}.")
-    detector, (train, val) = detector_for(config, dataset), configured_splits(config, dataset)
-    size = detector.spec.input.size if isinstance(detector.spec.input, Stretch) else None
+    train, val = configured_splits(config, dataset)
+    config = resolve(config, dataset.classes, train)
+    detector = detector_for(config, dataset)
+    objects = ObjectSizes(train, dataset.classes, detector.spec, detector.matchable)
     sheet.parent.mkdir(parents=True, exist_ok=True)
     pixels = contact_sheet(detector.sampler(train, augment=True), dataset.classes, config.seed)
     PIL.Image.fromarray(pixels).save(sheet, quality=90)
     return {
         "train_images": len(train),
         "val_images": len(val or ()),
-        "input_size": size,
-        "object_sizes": object_sizes(train, size),
-        "matchable_share": matchable_share(train, detector.matchable),
+        "input_size": None if detector.spec.object_sizes else config.data.image_size,
+        "object_sizes": {f"p{share}": round(float(np.percentile(objects.sides, share)), 1) for share in PERCENTILES},
+        "matchable_share": float(objects.matchable.mean()),
+        "class_sizes": {name: sizes._asdict() for name, sizes in objects.by_class.items()},
+        "warnings": objects.warnings(),
         "contact_sheet": str(sheet),
     }
 

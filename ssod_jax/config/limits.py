@@ -10,6 +10,13 @@ from ssod_jax.errors import UserError, unknown
 AUTO = "auto"
 FLEXIBLE_KEYS: dict[str, tuple[type, ...]] = {
     "data.image_size": (int, tuple),
+    "data.crop_size": (int,),
+    "augment.flip": (bool,),
+    "model.pixel_mean": (tuple,),
+    "model.pixel_std": (tuple,),
+    "optimizer.backbone_limit": (float,),
+    "predict.candidates": (int,),
+    "predict.tile": (int,),
     "train.epochs": (float,),
     "predict.max_detections": (int,),
 }

@@ -4,8 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 ADDED_KEYS: dict[str, dict[str, Any]] = {
-    "every detector": {"train.callbacks": ()},
-    "ssod": {},
+    "every detector": {
+        "train.callbacks": (),
+        "optimizer.name": "adamw",
+        "optimizer.adamw.b1": 0.9,
+        "optimizer.adamw.b2": 0.999,
+    },
+    "ssod": {
+        "data.resize": "stretch",
+        "data.crop_size": 0,
+        "model.pixel_mean": (0.485, 0.456, 0.406),
+        "model.pixel_std": (0.229, 0.224, 0.225),
+        "model.finest_stride": 8,
+        "optimizer.backbone_limit": 0.0,
+        "augment.chain": ("flip", "colour"),
+        "predict.candidates": 128,
+        "predict.tile": 0,
+        "predict.tile_overlap": 0.25,
+    },
     "a3net": {},
 }
 """For each key added since format 1, the value that keeps an earlier run's behaviour. It is rarely the default."""

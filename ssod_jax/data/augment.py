@@ -4,20 +4,25 @@ Every geometric change is a window on the original image, which may reach past i
 each pixel is resampled once, and the mask by nearest neighbour, which invents no values.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
 from jaxtyping import Float, Int
+from ml_collections import ConfigDict
 
 from ssod_jax.boxes import area, centres, iou, sizes
+from ssod_jax.errors import UserError
+from ssod_jax.inference.inputs import Input
+from ssod_jax.inference.resizing import FILL, resize
+from ssod_jax.registry import AUGMENTATIONS
 from ssod_jax.types import IGNORE, Boxes, Example, Image, Mask
 
 CROPS = ("ssd", "scale", "none")
-FILL = (124, 116, 104)
-"""ImageNet's mean colour, for the canvas outside the image."""
+FOCUSED = 0.75
+"""The share of a large frame's crops that are placed on an object."""
 SSD_OVERLAPS = (None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9)
 SSD_TRIES = 50
 RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -27,6 +32,8 @@ Window = Float[np.ndarray, "4"]
 
 
 class View(NamedTuple):
+    """What the network will see of an image. The boxes and the mask are in its pixels."""
+
     image: Image
     boxes: Boxes
     labels: Int[np.ndarray, " n"]
@@ -61,7 +68,7 @@ def crop(example: Example, window: Window, width: int, height: int) -> View:
     boxes = (example.boxes - np.tile(source[:2], 2)) * np.tile(scale, 2) + np.tile(target[:2], 2)
     boxes = boxes.clip(0, [width, height] * 2).astype(np.float32)
 
-    pixels = cv2.resize(example.image.read()[taken], size, interpolation=_interpolation(scale.min()))
+    pixels = resize(example.image.read()[taken], *size)
     top, bottom, left, right = map(int, (target[1], height - target[3], target[0], width - target[2]))
     image = cv2.copyMakeBorder(pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=FILL)
     if example.mask is None:
@@ -73,17 +80,8 @@ def crop(example: Example, window: Window, width: int, height: int) -> View:
     return View(image, boxes[keep], example.labels[keep], mask)
 
 
-def _interpolation(scale: float) -> int:
-    """Bilinear is several times quicker, but aliases when it shrinks a long way."""
-    return cv2.INTER_AREA if scale < 1 / 3 else cv2.INTER_LINEAR
-
-
 def whole(example: Example) -> Window:
     return np.array([0.0, 0.0, example.width, example.height])
-
-
-def plain_view(example: Example, size: int) -> View:
-    return crop(example, whole(example), size, size)
 
 
 def ssd_window(example: Example, rng: np.random.Generator) -> Window:
@@ -117,48 +115,82 @@ def recoloured(image: Image, strength: float, rng: np.random.Generator) -> Image
     return cv2.transform(image, np.column_stack([matrix, np.full(3, brightness - 128 * contrast)]))
 
 
+Operation = Callable[[View, np.random.Generator], View]
+
+
+@AUGMENTATIONS.register("flip")
+def _flip(config: ConfigDict) -> Operation:
+    enabled = config.augment.flip
+    return lambda view, rng: flipped(view) if enabled and rng.random() < 0.5 else view
+
+
+@AUGMENTATIONS.register("colour")
+def _colour(config: ConfigDict) -> Operation:
+    strength = config.augment.colour
+    return lambda view, rng: view._replace(image=recoloured(view.image, strength, rng)) if strength else view
+
+
 @dataclass(frozen=True)
 class Augmentation:
-    crop: str
-    zoom: tuple[float, float]
+    takes: Input
+    """Gives the scale that prediction will use, about which training zooms."""
+    frame: tuple[int, int]
+    """The height and width of a whole input."""
+    shape: tuple[int, int]
+    """Those of a view. If less than the frame's, training is on crops."""
+    crop: str = "none"
+    zoom: tuple[float, float] = (1.0, 1.0)
     """For the "scale" crop: the least and the most that objects are enlarged by."""
-    aspect: float
+    aspect: float = 1.0
     """For the "scale" crop: the most that one axis is stretched against the other."""
-    flip: bool
-    colour: float
-    mosaic: float
+    mosaic: float = 0.0
     """The share of samples that are tiled from four images."""
+    chain: tuple[Operation, ...] = ()
 
-    def view(self, examples: Sequence[Example], index: int, size: int, rng: np.random.Generator) -> View:
+    def plain(self) -> Self:
+        return replace(self, crop="none", mosaic=0.0, chain=())
+
+    def view(self, examples: Sequence[Example], index: int, rarity: np.ndarray, rng: np.random.Generator) -> View:
+        """`rarity` weighs each class in the choice of an object to crop around."""
+        (height, width), example = self.shape, examples[index]
         if rng.random() < self.mosaic:
-            view = self._mosaic([examples[i] for i in (index, *rng.integers(len(examples), size=3))], size, rng)
+            view = self._mosaic([examples[i] for i in (index, *rng.integers(len(examples), size=3))], rarity, rng)
+        elif self.crop == "ssd" and self.shape == self.frame:
+            view = crop(example, ssd_window(example, rng), width, height)
         else:
-            view = crop(examples[index], self._window(examples[index], rng), size, size)
-        if self.flip and rng.random() < 0.5:
-            view = flipped(view)
-        return view._replace(image=recoloured(view.image, self.colour, rng)) if self.colour else view
+            view = crop(example, self._window(example, np.array([width, height]), rarity, rng), width, height)
+        for operation in self.chain:
+            view = operation(view, rng)
+        if view.image.shape[:2] != self.shape or view.mask.shape != self.shape or len(view.boxes) != len(view.labels):
+            raise UserError("An augmentation must keep a view's size, and give one label for each box.")
+        return view
 
-    def _window(self, example: Example, rng: np.random.Generator) -> Window:
-        if self.crop == "ssd":
-            return ssd_window(example, rng)
-        return self._zoomed(example, np.ones(2), rng) if self.crop == "scale" else whole(example)
-
-    def _zoomed(self, example: Example, share: Float[np.ndarray, "2"], rng: np.random.Generator) -> Window:
-        """A window for a tile that covers `share` of the canvas's width and height."""
-        zoom, aspect = np.exp(rng.uniform(*np.log(self.zoom))), self.aspect ** rng.uniform(-0.5, 0.5)
-        extent = whole(example)[2:]
-        size = extent * share / (zoom * np.array([aspect, 1 / aspect]))
-        corner = (extent - size) * rng.random(2)
+    def _window(self, example: Example, size: np.ndarray, rarity: np.ndarray, rng: np.random.Generator) -> Window:
+        """A part of the image for so many of the view's pixels, along x and y."""
+        extent, size = whole(example)[2:], size / self.takes.scale(example.width, example.height)
+        if self.crop != "none" or self.mosaic:
+            zoom, aspect = np.exp(rng.uniform(*np.log(self.zoom))), self.aspect ** rng.uniform(-0.5, 0.5)
+            size = size / (zoom * np.array([aspect, 1 / aspect]))
+        elif self.shape == self.frame:
+            return np.concatenate([np.zeros(2), size])
+        corner, usable = (extent - size) * rng.random(2), example.trainable
+        if self.shape != self.frame and usable.any() and rng.random() < FOCUSED:
+            weights = rarity[example.labels[usable]]
+            box = example.boxes[usable][rng.choice(len(weights), p=weights / weights.sum())]
+            around = box[:2] - (size - sizes(box)) * rng.random(2)
+            corner = np.where(size < extent, around.clip(0, np.maximum(extent - size, 0)), corner)
         return np.concatenate([corner, corner + size])
 
-    def _mosaic(self, examples: Sequence[Example], size: int, rng: np.random.Generator) -> View:
-        x, y = (size * rng.uniform(0.3, 0.7, 2)).astype(int).tolist()
-        cells = [(0, 0, x, y), (x, 0, size, y), (0, y, x, size), (x, y, size, size)]
-        image, mask, boxes, labels = np.empty((size, size, 3), np.uint8), np.empty((size, size), np.uint8), [], []
+    def _mosaic(self, examples: Sequence[Example], rarity: np.ndarray, rng: np.random.Generator) -> View:
+        height, width = self.shape
+        x, y = (rng.uniform(0.3, 0.7, 2) * (width, height)).astype(int).tolist()
+        cells = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+        image, mask, boxes, labels = np.empty((*self.shape, 3), np.uint8), np.empty(self.shape, np.uint8), [], []
+        # A whole frame is shrunk by a third, so that a tile shows most of it.
+        shrunk = 1.5 if self.shape == self.frame else 1.0
         for example, (x0, y0, x1, y1) in zip(examples, cells, strict=True):
-            # Shrunk by a third, so that a tile shows most of its image.
-            share = 1.5 * np.array([x1 - x0, y1 - y0]) / size
-            tile = crop(example, self._zoomed(example, share, rng), x1 - x0, y1 - y0)
+            window = self._window(example, shrunk * np.array([x1 - x0, y1 - y0]), rarity, rng)
+            tile = crop(example, window, x1 - x0, y1 - y0)
             image[y0:y1, x0:x1], mask[y0:y1, x0:x1] = tile.image, tile.mask
             boxes.append(tile.boxes + np.array([x0, y0] * 2, np.float32))
             labels.append(tile.labels)

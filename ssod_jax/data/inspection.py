@@ -19,9 +19,6 @@ from ssod_jax.types import Example, Image, Sample
 if TYPE_CHECKING:
     from ssod_jax.data.pipeline import Sampler
 
-PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
-MATCHED_IMAGES = 3000
-"""Matching is tried on at most this many images, evenly spread."""
 TILES, COLUMNS, TILE_SIZE, GAP = 24, 6, 288, 4
 
 
@@ -56,21 +53,6 @@ def _split_counts(dataset: Dataset, name: str) -> dict[str, Any]:
         "mask_share": sum(example.mask is not None for example in examples) / len(examples),
         "by_class": dict(zip(dataset.classes, by_class, strict=True)),
     }
-
-
-def object_sizes(examples: Sequence[Example], input_size: int | None) -> dict[str, float]:
-    """Percentiles of the objects' longer sides, in pixels, once images are stretched to `input_size`."""
-    boxes = np.concatenate([example.boxes for example in examples])
-    extents = [(example.width, example.height) for example in examples]
-    frames = np.repeat(extents, [len(example.labels) for example in examples], axis=0)
-    sides = (sizes(boxes) * (input_size / frames if input_size else 1)).max(axis=1)
-    values = np.percentile(sides, PERCENTILES).round(1).tolist()
-    return {f"p{percentile}": value for percentile, value in zip(PERCENTILES, values, strict=True)}
-
-
-def matchable_share(examples: Sequence[Example], matchable: Callable[[Example], Bool[np.ndarray, " n"]]) -> float:
-    usable = spread([example for example in examples if example.trainable.any()], MATCHED_IMAGES)
-    return float(np.concatenate([matchable(example)[example.trainable] for example in usable]).mean())
 
 
 def contact_sheet(sampler: "Sampler", classes: Sequence[str], seed: int) -> Image:

@@ -43,3 +43,8 @@ class CompiledNetwork:
 
         rows = ROWS_PER_DEVICE.get(jax.default_backend(), ROWS_PER_ACCELERATOR)
         return Predictor(forward, spec, batch_size=rows * self.layout.size)
+
+
+def predictor_of(detector: Detector, variables: Variables) -> Predictor:
+    """For variables from a loop of your own."""
+    return CompiledNetwork(detector).predictor(variables, detector.spec)

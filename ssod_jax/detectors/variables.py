@@ -9,13 +9,10 @@ from flax.traverse_util import flatten_dict
 
 from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.errors import UserError
-from ssod_jax.inference.spec import Stretch
 
 
 def initialise(detector: Detector, key: jax.Array) -> Variables:
-    takes = detector.spec.input
-    side = takes.size if isinstance(takes, Stretch) else takes.window
-    return dict(detector.module.init(key, jnp.zeros((1, side, side, takes.channels), jnp.uint8), train=False))
+    return dict(detector.module.init(key, jnp.zeros((1, *detector.spec.input.shape), jnp.uint8), train=False))
 
 
 @lru_cache(maxsize=4)

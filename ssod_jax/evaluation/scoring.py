@@ -21,6 +21,11 @@ def detect(predictor: Predictor, examples: Sequence[Example]) -> list[Detections
     return list(predictor.stream((example.image for example in examples), threshold=0))
 
 
+def score(predictor: Predictor, examples: Sequence[Example]) -> dict[str, float]:
+    """The headline metrics of a predictor on labelled examples, as validation logs them."""
+    return headline_metrics(examples, detect(predictor, examples), predictor.spec)
+
+
 def model_metrics(
     truth: GroundTruth, found: DetectionTable, classes: tuple[str, ...], images: int, spec: ModelSpec
 ) -> SplitMetrics:

@@ -7,8 +7,8 @@ import numpy as np
 
 from ssod_jax.boxes import sizes
 from ssod_jax.errors import UserError
-from ssod_jax.inference.predictor import Candidates, Predictor
-from ssod_jax.inference.resizing import network_input
+from ssod_jax.inference.inputs import Candidates
+from ssod_jax.inference.predictor import Predictor
 from ssod_jax.types import Image
 
 
@@ -27,7 +27,7 @@ INT8_LIMIT = Disagreement(score=0.2, box=0.25)
 
 
 def all_candidates(predictor: Predictor, images: Iterable[Image]) -> Candidates:
-    found = [predictor.candidates([network_input(image, predictor.spec.input)])[0] for image in images]
+    found = [predictor.candidates([predictor.spec.input.prepare(image)])[0] for image in images]
     return {name: np.concatenate([one[name] for one in found]) for name in ("boxes", "scores")}
 
 

@@ -19,7 +19,6 @@ from ssod_jax.exporting.agreement import Disagreement, all_candidates, check_agr
 from ssod_jax.exporting.int8 import quantise
 from ssod_jax.exporting.trace import trace
 from ssod_jax.inference.onnx import metadata, open_exported
-from ssod_jax.inference.resizing import network_input
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.nn.kernels.compute import PORTABLE, for_platform
 from ssod_jax.runs.run import Run, configured_dataset, configured_splits
@@ -55,12 +54,7 @@ def _splits(run: Run, data: str | None) -> tuple[Sequence[Example], Sequence[Exa
 
 
 def _inputs(examples: Sequence[Example], spec: ModelSpec) -> Iterator[np.ndarray]:
-    """A frame smaller than a sliding window is padded, as it is in prediction."""
-    least = getattr(spec.input, "window", 0)
-    for example in examples:
-        pixels = network_input(example.image.read(), spec.input)
-        short = [(0, max(least - side, 0)) for side in pixels.shape[:2]]
-        yield np.pad(pixels, [*short, (0, 0)], mode="edge")[None]
+    return (spec.input.one_call(example.image.read())[None] for example in examples)
 
 
 def _closest(files: Sequence[Path], original: Path, examples: Sequence[Example]) -> Path:

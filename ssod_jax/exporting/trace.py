@@ -10,26 +10,19 @@ from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.detectors.forward import candidates
 from ssod_jax.exporting.simplify import simplify
 from ssod_jax.inference.onnx import INPUT, OUTPUTS
-from ssod_jax.inference.spec import Stretch
 
 OPSET = 19
 
 
 def trace(detector: Detector, variables: Variables) -> onnx.ModelProto:
     """For one image at a time. A network that slides takes any height and width."""
-    needs, weights = detector.spec.input, jax.device_get(variables)
-    sides: list[int] | list[str]
-    if isinstance(needs, Stretch):
-        sides = [needs.size] * 2
-    else:
-        # Counted in windows, every layer's size is linear. From bare pixels JAX reasons for minutes about rounding.
-        sides = [f"{needs.stride}*{cells}+{needs.window - needs.stride}" for cells in ("rows", "columns")]
+    weights = jax.device_get(variables)
 
     def forward(images: UInt8[Array, "1 h w c"]) -> tuple[Array, ...]:
         found = candidates(detector, weights, images)
         return tuple(found[name] for name in OUTPUTS)
 
-    images = jax.ShapeDtypeStruct((1, *sides, needs.channels), np.uint8)
+    images = jax.ShapeDtypeStruct((1, *detector.spec.input.exported_shape), np.uint8)
     names = {"model_name": "ssod_jax", "input_names": [INPUT], "output_names": OUTPUTS}
     model = simplify(to_onnx(forward, [images], opset=OPSET, return_mode="ir", **names))
     for side, name in zip(model.graph.input[0].type.tensor_type.shape.dim[1:], ("height", "width"), strict=False):

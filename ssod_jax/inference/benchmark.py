@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssod_jax.inference.predictor import Predictor
-from ssod_jax.inference.resizing import network_input
 from ssod_jax.io.media import Media, Picture, pictures_in
 from ssod_jax.types import ImageSource
 
@@ -50,7 +49,7 @@ def _stage_seconds(predictor: Predictor, pictures: Iterable[Picture]) -> Iterato
     for picture in pictures:
         image = picture.read()
         marks.append(time.perf_counter())
-        pixels = network_input(image, predictor.spec.input)
+        pixels = predictor.spec.input.prepare(image)
         marks.append(time.perf_counter())
         (candidates,) = predictor.candidates([pixels])
         marks.append(time.perf_counter())

@@ -5,15 +5,18 @@ the frame, the edge pixels repeat. The network has no padding of its own, so how
 changes no result.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import UInt8
 
-from ssod_jax.inference.spec import Slide
+if TYPE_CHECKING:
+    from ssod_jax.inference.inputs import Slide
 
 TILES = ((256, 256), (400, 704), (544, 1920))
 """The heights and widths of frame that one call may cover. Two of the last make 1920×1080."""

@@ -1,16 +1,17 @@
 """From a network's thousands of candidates to a few detections."""
 
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import cv2
+import msgspec
 import numpy as np
 from jaxtyping import Float, Int
 
 from ssod_jax.boxes import sizes
-from ssod_jax.inference.spec import ModelSpec, TopClass, Vote
 from ssod_jax.inference.voting import vote
-from ssod_jax.types import Boxes
+from ssod_jax.types import Boxes, Task
 
+Scores: TypeAlias = Float[np.ndarray, "n classes"]
 Scored: TypeAlias = tuple[Boxes, Float[np.ndarray, " n"], Int[np.ndarray, " n"]]
 """Boxes, scores and labels, best first."""
 
@@ -18,7 +19,7 @@ CANDIDATES_PER_DETECTION = 64
 """With `max_detections`, this bounds the time that an untrained network's flood of candidates can take."""
 
 
-def best_candidates(boxes: Boxes, scores: Float[np.ndarray, "n classes"], least: float, limit: int) -> Scored:
+def best_candidates(boxes: Boxes, scores: Scores, least: float, limit: int) -> Scored:
     """The best pairs of a box and a class that score `least` or more."""
     flat = scores.reshape(-1)
     chosen = np.flatnonzero(flat >= least)
@@ -48,15 +49,35 @@ def nms(candidates: Scored, iou: float, limit: int) -> Scored:
             return boxes[kept], scores[kept], labels[kept]
 
 
-def merge(boxes: Boxes, scores: Float[np.ndarray, "n classes"], spec: ModelSpec, threshold: float) -> Scored:
-    """Applies the spec's rule. `threshold` only saves work: the caller still drops what falls below it."""
-    rule, limit = spec.merge, spec.max_detections
-    if spec.only:
-        scores = np.where(np.isin(spec.classes, spec.only), scores, -1)
-    if isinstance(rule, TopClass):
-        return best_candidates(boxes, scores, -np.inf, 1)
-    most = CANDIDATES_PER_DETECTION * limit
-    if isinstance(rule, Vote):  # Weak windows still vote, whatever the threshold.
-        boxes, agreed, labels = vote(*best_candidates(boxes, scores, spec.min_score, most), rule)
+class Nms(msgspec.Struct, frozen=True, tag="suppress"):
+    """Non-maximum suppression within each class."""
+
+    iou: float
+    task: ClassVar[Task] = "detection"
+
+    def __call__(self, boxes: Boxes, scores: Scores, least: float, shown: float, limit: int) -> Scored:
+        """At most `limit` detections from the candidates that score `least`. The caller will drop those below
+        `shown`, so a rule may save the work."""
+        return nms(best_candidates(boxes, scores, max(least, shown), CANDIDATES_PER_DETECTION * limit), self.iou, limit)
+
+
+class Vote(msgspec.Struct, frozen=True, tag="vote"):
+    """Groups of at least `votes` overlapping boxes are averaged, and the rest dropped. Weak boxes vote too."""
+
+    iou: float
+    votes: int
+    task: ClassVar[Task] = "detection"
+
+    def __call__(self, boxes: Boxes, scores: Scores, least: float, shown: float, limit: int) -> Scored:
+        candidates = best_candidates(boxes, scores, least, CANDIDATES_PER_DETECTION * limit)
+        boxes, agreed, labels = vote(*candidates, self.iou, self.votes)
         return boxes[:limit], agreed[:limit], labels[:limit]
-    return nms(best_candidates(boxes, scores, max(spec.min_score, threshold), most), rule.iou, limit)
+
+
+class TopClass(msgspec.Struct, frozen=True, tag="top_class"):
+    """Recognition: the best class of the only candidate, with a box that any image clips to its own edges."""
+
+    task: ClassVar[Task] = "recognition"
+
+    def __call__(self, boxes: Boxes, scores: Scores, least: float, shown: float, limit: int) -> Scored:
+        return best_candidates(np.array([[0, 0, np.inf, np.inf]] * len(boxes), np.float32), scores, -np.inf, 1)

@@ -18,11 +18,10 @@ from jaxtyping import UInt8
 
 from ssod_jax.boxes import sizes
 from ssod_jax.errors import UserError
-from ssod_jax.inference import frames
 from ssod_jax.inference.detections import Detections
-from ssod_jax.inference.merging import merge
-from ssod_jax.inference.resizing import enlarge_heat, enlarge_mask, network_input
-from ssod_jax.inference.spec import ModelSpec, Slide, Stretch, TopClass
+from ssod_jax.inference.inputs import Candidates, Forward
+from ssod_jax.inference.resizing import enlarge_heat, enlarge_mask
+from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.io.media import Picture, find_media, is_video, pictures_in
 from ssod_jax.io.overlap import in_batches, map_ahead, usable_cores
 
@@ -30,15 +29,8 @@ log = logging.getLogger(__name__)
 
 Maps: TypeAlias = bool | str
 """Whether to add the mask and the attention maps, or the name of the only one to add."""
-Candidates: TypeAlias = dict[str, np.ndarray]
-"""One image's "boxes" (n, 4) in the input's pixels, "scores" (n, classes), and any maps."""
 
 MOST_WORKERS = 4
-
-
-class Forward(Protocol):
-    def __call__(self, images: UInt8[np.ndarray, "b h w c"], maps: bool = False) -> Mapping[str, Any]:
-        """`Candidates` with a batch axis. The arrays may still be in the making, as JAX's are."""
 
 
 class Lanes(NamedTuple):
@@ -56,7 +48,7 @@ class Predictor:
 
     def __init__(self, forward: Forward, spec: ModelSpec, batch_size: int = 1, lanes: Lanes | None = None) -> None:
         self.forward, self.spec, self.lanes = forward, spec, lanes
-        self.batch_size = batch_size if isinstance(spec.input, Stretch) else 1
+        self.batch_size = batch_size if spec.input.batchable else 1
         self._turn = threading.Lock()
 
     @property
@@ -119,29 +111,29 @@ class Predictor:
     def candidates(
         self, inputs: Sequence[UInt8[np.ndarray, "h w c"]], maps: bool = False, in_stream: bool = False
     ) -> list[Candidates]:
-        """Runs the network on what `network_input` made."""
-        needs = self.spec.input
+        """Runs the network on what `spec.input.prepare` made."""
         forward = self.lanes.forward if self.lanes and in_stream else self.forward
-        with nullcontext() if self.lanes else self._turn:
-            if isinstance(needs, Slide):
-                return [frames.candidates(forward, pixels, needs) for pixels in inputs]
-            outputs = forward(np.stack(inputs), maps=maps)
-        arrays = {name: np.asarray(values) for name, values in outputs.items()}
-        return [{name: values[row] for name, values in arrays.items()} for row in range(len(inputs))]
+
+        def in_turn(images: UInt8[np.ndarray, "b h w c"], maps: bool = False) -> Mapping[str, Any]:
+            with nullcontext() if self.lanes else self._turn:
+                return forward(images, maps=maps)
+
+        return self.spec.input.candidates(in_turn, inputs, maps)
 
     def detections(self, candidates: Candidates, width: int, height: int, threshold: float | None = None) -> Detections:
         """Merges the candidates of an image of this size, and returns them in its pixels."""
         spec, extent = self.spec, np.array([width, height] * 2, np.float32)
         threshold = spec.threshold if threshold is None else threshold
-        boxes, scores, labels = merge(candidates["boxes"], candidates["scores"], spec, threshold)
-        if isinstance(spec.merge, TopClass):
-            boxes = np.tile(extent * np.array([0, 0, 1, 1], np.float32), (len(scores), 1))
-        elif isinstance(spec.input, Stretch):
-            boxes = boxes * (extent / spec.input.size)
-        boxes = boxes.clip(0, extent)
+        scores = candidates["scores"]
+        if spec.only:
+            scores = np.where(np.isin(spec.classes, spec.only), scores, -1)
+        boxes, scores, labels = spec.merge(candidates["boxes"], scores, spec.min_score, threshold, spec.max_detections)
+        boxes = (boxes / np.tile(spec.input.scale(width, height), 2)).astype(np.float32).clip(0, extent)
         keep = (scores >= threshold) & (sizes(boxes) > 0).all(axis=1)
         maps = {
-            name: (enlarge_mask if name == "mask" else enlarge_heat)(values, width, height)
+            name: (enlarge_mask if name == "mask" else enlarge_heat)(
+                spec.input.unpadded(values, width, height), width, height
+            )
             for name, values in candidates.items()
             if name not in ("boxes", "scores")
         }
@@ -165,7 +157,7 @@ class Predictor:
                 on_error(error)
             else:
                 read.append((picture, (image.shape[1], image.shape[0])))
-                inputs.append(network_input(image, self.spec.input))
+                inputs.append(self.spec.input.prepare(image))
         if not inputs:
             return []
         in_stream = number > 0 and sum(picture.weight for picture in pictures) < 1

@@ -4,27 +4,23 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from ssod_jax.inference.spec import Slide, Stretch
 from ssod_jax.types import Image, Mask
 
+FILL = (124, 116, 104)
+"""ImageNet's mean colour, for what lies outside an image."""
 
-def stretch(image: UInt8[np.ndarray, "h w *c"], size: int) -> UInt8[np.ndarray, "size size *c"]:
+
+def resize(image: UInt8[np.ndarray, "h w *c"], width: int, height: int) -> UInt8[np.ndarray, "height width *c"]:
     """Bilinear, in steps that at most halve a side. Every pixel then counts, at far less cost than area averaging."""
     resized = image
-    while True:
-        height, width = (max(size, (side + 1) // 2) for side in resized.shape[:2])
-        resized = cv2.resize(resized, (width, height), interpolation=cv2.INTER_LINEAR)
-        if height == width == size:
-            return resized.reshape(size, size, *image.shape[2:])
+    while resized.shape[:2] != (height, width):
+        size = max(width, (resized.shape[1] + 1) // 2), max(height, (resized.shape[0] + 1) // 2)
+        resized = cv2.resize(resized, size, interpolation=cv2.INTER_LINEAR)
+    return resized.reshape(height, width, *image.shape[2:])
 
 
 def luminance(image: Image) -> UInt8[np.ndarray, "h w 1"]:
     return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
-
-
-def network_input(image: Image, needs: Stretch | Slide) -> UInt8[np.ndarray, "y x c"]:
-    pixels = luminance(image) if needs.channels == 1 else image
-    return stretch(pixels, needs.size) if isinstance(needs, Stretch) else pixels
 
 
 def enlarge_heat(heat: Float[np.ndarray, "y x"], width: int, height: int) -> Float[np.ndarray, "h w"]:

@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ssod_jax.errors import UserError, unknown
-from ssod_jax.inference.spec import ModelSpec, Nms, Vote
+from ssod_jax.inference.merging import Nms, Vote
+from ssod_jax.inference.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 

@@ -1,51 +1,15 @@
 """All that a predictor must know besides its forward function. An exported file carries it as JSON."""
 
-from typing import Literal
-
 import msgspec
 
+from ssod_jax.inference.inputs import Input
+from ssod_jax.inference.merging import Nms, TopClass, Vote
 from ssod_jax.types import SIXTEEN_BITS, PixelRange, Task
-
-
-class Stretch(msgspec.Struct, frozen=True, tag="stretch"):
-    """The image is stretched to a square."""
-
-    size: int
-    channels: Literal[1, 3] = 3
-
-
-class Slide(msgspec.Struct, frozen=True, tag="slide"):
-    """The image keeps its scale, and the network slides a window over it."""
-
-    window: int
-    stride: int
-    channels: Literal[1, 3] = 1
-
-    def span(self, count: int) -> int:
-        """The pixels that so many windows in a row cover."""
-        return self.window + (count - 1) * self.stride
-
-
-class Nms(msgspec.Struct, frozen=True, tag="suppress"):
-    """Non-maximum suppression within each class."""
-
-    iou: float
-
-
-class Vote(msgspec.Struct, frozen=True, tag="vote"):
-    """Groups of at least `votes` overlapping boxes are averaged, and the rest dropped."""
-
-    iou: float
-    votes: int
-
-
-class TopClass(msgspec.Struct, frozen=True, tag="top_class"):
-    """Recognition: the best class of the only candidate."""
 
 
 class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     classes: tuple[str, ...]
-    input: Stretch | Slide
+    input: Input
     merge: Nms | Vote | TopClass
     metric: str
     """The validation figure that chooses the best checkpoint. Higher is better."""
@@ -58,6 +22,8 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     min_score: float = 0.01
     """Candidates below this are dropped before merging, in prediction and scoring alike."""
     max_detections: int = 100
+    ranked: bool = False
+    """Whether the network gives only its best candidates, best first, and not one for each place in the input."""
     object_sizes: tuple[float, float] | None = None
     """Scoring ignores objects whose longer side, in pixels, lies outside this range."""
     false_share: float | None = None
@@ -67,4 +33,4 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def task(self) -> Task:
-        return "recognition" if isinstance(self.merge, TopClass) else "detection"
+        return self.merge.task

@@ -4,7 +4,6 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssod_jax.boxes import iou, sizes
-from ssod_jax.inference.spec import Vote
 from ssod_jax.types import Boxes
 
 VOTERS = 4
@@ -12,18 +11,18 @@ VOTERS = 4
 
 
 def vote(
-    boxes: Boxes, scores: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"], rule: Vote
+    boxes: Boxes, scores: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"], overlap: float, votes: int
 ) -> tuple[Boxes, Float[np.ndarray, " n"], Int[np.ndarray, " n"]]:
-    """One detection for each group of at least `rule.votes` boxes, best first.
+    """One detection for each group of at least `votes` boxes, best first.
 
-    The best unused box gathers the unused boxes of its class that overlap it by more than `rule.iou`. The group's box
+    The best unused box gathers the unused boxes of its class that overlap it by more than `overlap`. The group's box
     is their mean, weighted by score. Its score is the mean of the best `VOTERS`, with 0 for any that is missing.
     Boxes that overlap the leader by half as much are poorer views of the same object, and form no second group.
     """
     # In order of their left edges, the boxes that can overlap any one box form a short run.
     order = np.argsort(boxes[:, 0], kind="stable")
     boxes, scores, labels = boxes[order], scores[order], labels[order]
-    echo = max(rule.iou / 2, 1e-3)
+    echo = max(overlap / 2, 1e-3)
     reach = sizes(boxes)[:, 0] * (1 - echo) / echo
     starts = np.searchsorted(boxes[:, 0], boxes[:, 0] - reach)
     stops = np.searchsorted(boxes[:, 0], boxes[:, 2])
@@ -34,10 +33,10 @@ def vote(
             continue
         run = slice(starts[leader], stops[leader])
         rivals = run.start + np.flatnonzero(unused[run] & (labels[run] == labels[leader]))
-        if len(rivals) < rule.votes:
+        if len(rivals) < votes:
             continue
         overlaps = iou(boxes[rivals], boxes[leader])
-        if len(group := rivals[overlaps > rule.iou]) >= rule.votes:
+        if len(group := rivals[overlaps > overlap]) >= votes:
             unused[rivals[overlaps > echo]] = False
             groups.append(group)
 

@@ -1,4 +1,4 @@
-"""Convolution with BatchNorm, residual blocks, attention and upsampling."""
+"""Convolution with BatchNorm, residual blocks, and upsampling."""
 
 from collections.abc import Sequence
 
@@ -14,9 +14,17 @@ Layer = tuple[int, int, int]
 """Features, kernel and stride."""
 
 
-def normalise(x: Float[Array, "b h w c"], compute: Compute, train: bool, name: str) -> Float[Array, "b h w c"]:
-    """Adds a BatchNorm to the calling module. It stores the last batch's statistics, which the update averages."""
-    return nn.BatchNorm(not train, momentum=0.0, dtype=compute.activations, name=name)(x)
+LAST_BATCH = "last_batch"
+"""The collection that marks the BatchNorm layers whose statistics the training step is to average."""
+
+
+def batch_norm(x: Float[Array, "b h w c"], compute: Compute, train: bool, name: str) -> Float[Array, "b h w c"]:
+    """Adds a BatchNorm to the calling module. It stores the last batch's statistics, which the step averages over the
+    same span as the weights. That span grows with the step, which Flax's momentum cannot."""
+    layer = nn.BatchNorm(not train, momentum=0.0, dtype=compute.activations, name=name)
+    if train and layer.is_mutable_collection(LAST_BATCH) and not layer.is_initializing():
+        layer.put_variable(LAST_BATCH, "marker", True)
+    return layer(x)
 
 
 class ConvNorm(nn.Module):
@@ -31,7 +39,7 @@ class ConvNorm(nn.Module):
         conv = Conv(
             self.features, self.kernel, self.stride, depthwise=self.depthwise, compute=self.compute, name="conv"
         )
-        return normalise(conv(x), self.compute, train, "norm")
+        return batch_norm(conv(x), self.compute, train, "norm")
 
 
 def bottleneck(inner: int, features: int, stride: int = 1) -> tuple[Layer, ...]:
@@ -64,18 +72,6 @@ class Residual(nn.Module):
         if stride > 1 or x.shape[-1] != y.shape[-1]:
             x = ConvNorm(y.shape[-1], 1, stride, self.compute, name="shortcut")(x, train)
         return nn.relu(x + y)
-
-
-class Attention(nn.Module):
-    """`(1 + M) · F`, where `M` is a sigmoid map over positions. It can stress features but never erase them."""
-
-    compute: Compute
-
-    @nn.compact
-    def __call__(self, features: Float[Array, "b h w c"]) -> tuple[Float[Array, "b h w c"], Float[Array, "b h w"]]:
-        score = Conv(1, 1, use_bias=True, kernel_init=nn.initializers.zeros, compute=self.compute, name="score")
-        weight = nn.sigmoid(score(features))
-        return (1 + weight) * features, weight[..., 0]
 
 
 def upsample(x: Float[Array, "b h w c"], like: Float[Array, "b y x _"], compute: Compute) -> Float[Array, "b y x c"]:

@@ -1,17 +1,19 @@
 """One update, compiled as a whole: forward pass, matching, loss, gradients, optimizer and weight average."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, UInt32
+from ml_collections import ConfigDict
 
 from ssod_jax.detectors.base import Detector
-from ssod_jax.training.orthogonal import orthogonalise_kernels
-from ssod_jax.training.state import State, Table, as_table, as_variables, path_of
+from ssod_jax.nn.blocks import LAST_BATCH
+from ssod_jax.registry import OPTIMIZERS, Part
+from ssod_jax.training.optimizer import complete
+from ssod_jax.training.state import Flat, State, flat, nested, path_of
 from ssod_jax.types import Batch
 
 Metrics = dict[str, Float[Array, ""]]
@@ -19,74 +21,82 @@ Metrics = dict[str, Float[Array, ""]]
 LEAST_NORM_DECAY = 0.9
 
 
-def _averaged(average: Table, latest: Table, decay: float, step: Int[Array, ""] | np.int32) -> Table:
+def _averaged(average: Flat, latest: Flat, decay: float, step: Array) -> Flat:
     """A moving average that spans at most the last tenth or so of the steps, so that it also suits a short run."""
     share = 1 - jnp.minimum(decay, (1 + step) / (10 + step))
-    return average | {name: average[name] + share * (array - average[name]) for name, array in latest.items()}
+    return optax.incremental_update(latest, {name: average[name] for name in latest}, share)
 
 
 @dataclass(frozen=True)
 class Update:
     detector: Detector
-    weight_decay: float
+    chosen: Part
     clip_norm: float
+    weight_decay: float
+    orthogonal: bool
     ema: float
     accumulate: int
-    orthogonal: bool = False
-    """Applies to the kernels that learn at the full rate, so a pretrained backbone keeps plain Adam."""
 
-    @cached_property
-    def optimizer(self) -> optax.GradientTransformation:
-        """AdamW without its rate. That is an argument of the step, so that one compiled step serves every schedule."""
-        return optax.chain(
-            optax.scale_by_adam(),
-            orthogonalise_kernels(lambda name: self.orthogonal and self.detector.rate_scale(path_of(name)) == 1),
-            optax.add_decayed_weights(self.weight_decay, lambda table: jax.tree.map(lambda a: a.ndim > 1, table)),
-        )
+    @classmethod
+    def of(cls, detector: Detector, config: ConfigDict) -> Self:
+        settings = (config.optimizer[key] for key in ("clip_norm", "weight_decay", "orthogonal", "ema"))
+        return cls(detector, OPTIMIZERS.chosen(config), *settings, config.train.accumulate)  # type: ignore[call-arg]
 
-    def __call__(self, state: State, batch: Batch, rate: Float[Array, ""]) -> tuple[State, Metrics]:
-        gradients, statistics, metrics = self._mean_gradients(state, batch)
-        norm = optax.tree.norm(gradients)
-        if self.clip_norm:
-            gradients = optax.tree.scale(jnp.minimum(1, self.clip_norm / norm), gradients)
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.trained)
-        trained = {
-            name: array - rate * self.detector.rate_scale(path_of(name)) * updates[name]
-            for name, array in state.trained.items()
-        }
-        average = _averaged(state.average, trained, self.ema, state.step) if self.ema else {}
-        # Over the same steps as the weights. A few batches would misjudge the channels that only rare objects excite.
-        statistics = _averaged(state.statistics, statistics, max(self.ema, LEAST_NORM_DECAY), state.step)
-        state = State(state.step + 1, trained, state.frozen, statistics, optimizer, average)
-        return state, metrics | {"gradient_norm": norm}
+    def optimizer(self, params: Flat, learning_rate: Float[Array, ""] | float) -> optax.GradientTransformation:
+        scales = {name: self.detector.rate_scale(path_of(name)) for name in params}
+        return complete(self.chosen, learning_rate, scales, self.clip_norm, self.weight_decay, self.orthogonal)
 
-    def _gradients(self, state: State, batch: Batch) -> tuple[Table, Table, Metrics]:
-        current = as_variables(state.trained | state.frozen | state.statistics)
-        batch = self.detector.mine(lambda images: self.detector.module.apply(current, images, train=False), batch)
+    def init(self, params: Flat) -> optax.OptState:
+        return self.optimizer(params, 1.0).init(params)
 
-        def loss(trained: Table) -> tuple[Float[Array, ""], tuple[Table, Metrics]]:
-            variables = as_variables(trained | state.frozen | state.statistics)
-            outputs, after = self.detector.module.apply(variables, batch["image"], train=True, mutable="batch_stats")
+    def __call__(
+        self, state: State, batch: Batch, learning_rate: Float[Array, ""], seed: UInt32[Array, ""]
+    ) -> tuple[State, Metrics]:
+        key = jax.random.fold_in(jax.random.key(seed), state.step)
+        gradients, batch_stats, metrics = self._mean_gradients(state, batch, key)
+        optimizer = self.optimizer(state.params, learning_rate)
+        updates, opt_state = optimizer.update(gradients, state.opt_state, state.params)
+        params = optax.apply_updates(state.params, updates)
+        ema_params = _averaged(state.ema_params, params, self.ema, state.step) if self.ema else {}
+        state = State(state.step + 1, params, state.frozen, state.batch_stats | batch_stats, opt_state, ema_params)
+        return state, metrics | {"gradient_norm": optax.tree.norm(gradients)}
+
+    def _gradients(self, state: State, batch: Batch, key: Array) -> tuple[Flat, Flat, Metrics]:
+        """Also the statistics that changed."""
+        module, fixed = self.detector.module, state.frozen | state.batch_stats
+        batch = self.detector.mine(lambda x: module.apply(nested(state.params | fixed), x, train=False), batch)
+        # Flax falls back on the "params" stream for any other that a layer asks for.
+        rngs = dict(zip(("params", "dropout"), jax.random.split(key), strict=True))
+        mutable = [LAST_BATCH, *nested(state.batch_stats)]
+
+        def loss(params: Flat) -> tuple[Float[Array, ""], tuple[Flat, Metrics]]:
+            outputs, after = module.apply(
+                nested(params | fixed), batch["image"], train=True, rngs=rngs, mutable=mutable
+            )
             terms = self.detector.loss(outputs, batch)
+            marked = {path_of(name)[:-1] for name in flat(after) if name.startswith(LAST_BATCH)}
             total = jnp.asarray(sum(terms.values()))
-            changed = {name: new for name, new in as_table(dict(after)).items() if new is not state.statistics[name]}
+            changed = {name: new for name, new in flat(after).items() if new is not fixed.get(name, new)}
+            last_batch = {name: new for name, new in changed.items() if path_of(name)[:-1] in marked}
+            # Over the same steps as the weights. A few batches would misjudge channels that only rare objects excite.
+            changed |= _averaged(fixed, last_batch, max(self.ema, LEAST_NORM_DECAY), state.step)
             return total, (changed, terms | {"loss": total})
 
-        gradients, (statistics, metrics) = jax.grad(loss, has_aux=True)(state.trained)
-        return gradients, statistics, metrics
+        gradients, (batch_stats, metrics) = jax.grad(loss, has_aux=True)(state.params)
+        return gradients, batch_stats, metrics
 
-    def _mean_gradients(self, state: State, batch: Batch) -> tuple[Table, Table, Metrics]:
+    def _mean_gradients(self, state: State, batch: Batch, key: Array) -> tuple[Flat, Flat, Metrics]:
         if self.accumulate == 1:
-            return self._gradients(state, batch)
+            return self._gradients(state, batch, key)
 
-        def add_part(total: Table, part: Batch) -> tuple[Table, tuple[Table, Metrics]]:
-            gradients, statistics, metrics = self._gradients(state, part)
-            return optax.tree.add_scale(total, 1 / self.accumulate, gradients), (statistics, metrics)
+        def add_part(total: Flat, part: tuple[Batch, Array]) -> tuple[Flat, tuple[Flat, Metrics]]:
+            gradients, batch_stats, metrics = self._gradients(state, *part)
+            return optax.tree.add_scale(total, 1 / self.accumulate, gradients), (batch_stats, metrics)
 
         # A part takes every nth row, so that each device already holds its share of it.
         parts = jax.tree.map(lambda rows: rows.reshape(-1, self.accumulate, *rows.shape[1:]).swapaxes(0, 1), batch)
-        nothing: Table = optax.tree.zeros_like(state.trained)
-        by_part: tuple[Table, Metrics]
-        gradients, by_part = jax.lax.scan(add_part, nothing, parts)
-        statistics, metrics = jax.tree.map(lambda each: each.mean(axis=0), by_part)
-        return gradients, statistics, metrics
+        nothing: Flat = optax.tree.zeros_like(state.params)
+        by_part: tuple[Flat, Metrics]
+        gradients, by_part = jax.lax.scan(add_part, nothing, (parts, jax.random.split(key, self.accumulate)))
+        batch_stats, metrics = jax.tree.map(lambda each: each.mean(axis=0), by_part)
+        return gradients, batch_stats, metrics

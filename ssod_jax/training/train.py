@@ -14,6 +14,8 @@ from ssod_jax.backend import compiling, devices
 from ssod_jax.config.overrides import override
 from ssod_jax.data.pipeline import Sampler
 from ssod_jax.data.sources import absolute_source
+from ssod_jax.detectors.auto import resolve
+from ssod_jax.data.sizes import ObjectSizes
 from ssod_jax.errors import Stopped
 from ssod_jax.io.files import write_atomically
 from ssod_jax.nn.kernels.compute import for_platform
@@ -25,7 +27,7 @@ from ssod_jax.training.checks import check_training_keys
 from ssod_jax.training.saving import Saver
 from ssod_jax.training.trainer import Trainer
 from ssod_jax.training.validation import Validation
-from ssod_jax.training.workdir import claim, manifest_for
+from ssod_jax.training.workdir import claim, manifest_for, stored_config
 from ssod_jax.types import Example
 
 log = logging.getLogger(__name__)
@@ -73,8 +75,9 @@ def train(config: ConfigDict, workdir: Path, started: float | None = None, alone
     places = {key: absolute_source(config[key]) for key in ("data.source", "data.masks") if config[key]}
     config = override(config, places | {"data.task": dataset.task})
     examples, val = configured_splits(config, dataset)
-    detector = detector_for(config, dataset, for_platform(config.train.precision, training=True))
     with claim(workdir):
+        config = resolve(config, dataset.classes, examples, stored_config(workdir))
+        detector = detector_for(config, dataset, for_platform(config.train.precision, training=True))
         manifest = manifest_for(workdir, config, dataset.classes, examples, val)
         run = Run(workdir.resolve(), config, dataset.classes)
         if run.finished:
@@ -82,6 +85,8 @@ def train(config: ConfigDict, workdir: Path, started: float | None = None, alone
         else:
             trainer = Trainer(config, detector, examples)
             _announce(trainer.batches.sampler, examples, val, dataset.classes)
+            for warning in ObjectSizes(examples, dataset.classes, detector.spec, detector.matchable).warnings():
+                log.warning(warning)
             _finish(run, manifest, trainer, val, started)
     return Run.open(workdir)
 

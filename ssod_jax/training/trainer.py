@@ -1,7 +1,7 @@
 """The compiled parts of a run, and its state: created, stepped, saved and restored."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from ssod_jax.backend.compiling import jit
 from ssod_jax.backend.devices import Layout
 from ssod_jax.data.pipeline import Batches
-from ssod_jax.detectors.base import Detector, Variables
+from ssod_jax.detectors.base import Detector
 from ssod_jax.detectors.variables import abstract_variables
 from ssod_jax.errors import UserError
 from ssod_jax.io.overlap import usable_cores
@@ -27,7 +27,7 @@ class Trainer:
 
     def __init__(self, config: ConfigDict, detector: Detector, examples: Sequence[Example]) -> None:
         self.config, self.detector, self.layout = config, detector, Layout(jax.devices())
-        train, optimizer = config.train, config.optimizer
+        train = config.train
         if train.batch_size % (train.accumulate * self.layout.size):
             raise UserError(
                 f"train.batch_size ({train.batch_size}) must be a multiple of the devices ({self.layout.size}) "
@@ -35,14 +35,7 @@ class Trainer:
             )
         sampler = self.detector.sampler(examples, augment=True)
         self.batches = Batches(sampler, train.batch_size, config.seed, jax.process_index(), jax.process_count())
-        self.update = Update(
-            self.detector,
-            optimizer.weight_decay,
-            optimizer.clip_norm,
-            optimizer.ema,
-            train.accumulate,
-            optimizer.orthogonal,
-        )
+        self.update = Update.of(detector, config)
         self.compiled = jit(Update.__call__, self.update, donate_argnums=0, out_shardings=self.layout.everywhere)
 
     @property
@@ -52,26 +45,22 @@ class Trainer:
             return self.config.data.workers
         return 0 if jax.default_backend() == "cpu" else min(usable_cores() - 1, MOST_WORKERS)
 
-    def _state_of(self, variables: Variables) -> State:
-        def start_optimizer(trained: dict[str, Any]) -> Any:  # All zeros, which need no compiling.
-            shapes = jax.eval_shape(self.update.optimizer.init, trained)
-            return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-
-        return create_state(self.detector, variables, start_optimizer, self.update.ema)
-
     def begin(self) -> None:
-        state = self._state_of(starting_variables(self.detector, self.config))
+        variables = starting_variables(self.detector, self.config)
+        state = create_state(self.detector, variables, jit(Update.init, self.update), self.update.ema)
         # Copied, since the step consumes its buffers, and the average starts as the very arrays it follows.
         self.state = self.layout.replicate(jax.tree.map(np.array, state))
 
     def restore(self, manager: CheckpointManager, step: int) -> None:
-        like = self._state_of(abstract_variables(self.detector))
+        init = partial(jax.eval_shape, self.update.init)
+        like = create_state(self.detector, abstract_variables(self.detector), init, self.update.ema)
         weights = manager.restore(step, "weights", like.weights, self.layout.everywhere)
         self.state = like.restored(weights, manager.restore(step, "state", like.to_tree(), self.layout.everywhere))
 
     def step(self, batch: Batch, rate: float) -> Metrics:
         """Returns before the step has run."""
-        self.state, metrics = self.compiled(self.state, self.layout.shard(batch), np.float32(rate))
+        seed = np.uint32(self.config.seed)
+        self.state, metrics = self.compiled(self.state, self.layout.shard(batch), np.float32(rate), seed)
         return metrics
 
     def image_ids(self, step: int) -> list[str]:

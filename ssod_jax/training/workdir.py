@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -36,6 +37,12 @@ def claim(folder: Path) -> Iterator[None]:
         yield
 
 
+def stored_config(folder: Path) -> dict[str, Any] | None:
+    """None if there is no run to continue: a false start has nothing to protect."""
+    begun = (folder / MANIFEST_FILE).exists() and (read_metrics(folder) or Checkpoints(folder).steps)
+    return flatten(read_manifest(folder).config) if begun else None
+
+
 def manifest_for(
     folder: Path, config: ConfigDict, classes: tuple[str, ...], train: Sequence[Example], val: Sequence[Example] | None
 ) -> Manifest:
@@ -45,9 +52,9 @@ def manifest_for(
         if any(not path.name.startswith(".") for path in folder.glob("*") if path.suffix not in (".log", ".out")):
             raise UserError(f"{folder} holds other files. Choose a new or empty --workdir.")
         return manifest
-    stored = read_manifest(folder)
-    if not (read_metrics(folder) or Checkpoints(folder).steps):  # A false start has nothing to protect.
+    if stored_config(folder) is None:
         return manifest
+    stored = read_manifest(folder)
     changed = differences(flatten(stored.config), manifest.config)
     changes = [text for key, text in changed.items() if key not in FREE_TO_CHANGE]
     if not changes and (stored.fingerprint, stored.classes) != (data, classes):

@@ -16,8 +16,10 @@ from ssod_jax.evaluation import request
 from ssod_jax.evaluation.models import evaluate
 from ssod_jax.evaluation.split import dataset_split, run_split
 from ssod_jax.inference import onnx
+from ssod_jax.inference.inputs import Stretch
+from ssod_jax.inference.merging import Nms
 from ssod_jax.inference.predictor import Predictor
-from ssod_jax.inference.spec import ModelSpec, Nms, Stretch
+from ssod_jax.inference.spec import ModelSpec
 
 LEFT, RIGHT = [0, 0, 100, 100], [100, 0, 200, 100]
 

@@ -6,8 +6,10 @@ import av
 import numpy as np
 import onnx
 
+from ssod_jax.inference.inputs import Stretch
+from ssod_jax.inference.merging import Nms
 from ssod_jax.inference.onnx import metadata
-from ssod_jax.inference.spec import ModelSpec, Nms, Stretch
+from ssod_jax.inference.spec import ModelSpec
 
 HALVES = ModelSpec(classes=("red", "green", "<b>=blue"), input=Stretch(8), merge=Nms(0.5), metric="voc12_map")
 GRAPH = """

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from ssod_jax.boxes import iou
 from ssod_jax.inference.drawing import colour
-from ssod_jax.inference.merging import merge
+from ssod_jax.inference.inputs import Slide, Stretch
+from ssod_jax.inference.merging import TopClass, Vote
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.resizing import stretch
-from ssod_jax.inference.spec import Slide, Stretch, TopClass, Vote
 
 
 class Halves:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ssod_jax.detectors.a3net.cache import PixelCache
+from ssod_jax.data.cache import PixelCache
 from ssod_jax.detectors.a3net.distortion import Distortion, Grey, warp
-from ssod_jax.inference.resizing import luminance, stretch
+from ssod_jax.inference.inputs import Stretch
 from ssod_jax.types import Example, Sample
 
 
@@ -35,7 +35,7 @@ class CropSampler:
         return {"image": images[..., None], "labels": labels}
 
     def _read(self, index: int) -> Grey:
-        return stretch(luminance(self.examples[index].image.read()), self.size)[..., 0]
+        return Stretch(self.size, channels=1).prepare(self.examples[index].image.read())[..., 0]
 
     def _distorted(self, pixels: Grey, rng: np.random.Generator) -> Grey:
         distortion, middle = self.distortion, np.full(2, self.size / 2)

@@ -12,8 +12,11 @@ from ssod_jax.detectors.a3net.patches import Recipe
 from ssod_jax.detectors.a3net.tasks import BOX_TERMS, YES, Finder, Recogniser
 from ssod_jax.detectors.a3net.windows import Windows
 from ssod_jax.errors import UserError
-from ssod_jax.inference.spec import ModelSpec, Slide, Stretch, TopClass, Vote
+from ssod_jax.inference.inputs import Slide, Stretch
+from ssod_jax.inference.merging import TopClass, Vote
+from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.nn.kernels.compute import Compute
+from ssod_jax.registry import DETECTORS
 
 NO = -math.asin(YES)
 """The bias at which a classifier starts: most answers are no."""
@@ -41,6 +44,7 @@ LIMITS = {
 }
 
 
+@DETECTORS.register("a3net")
 def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Finder | Recogniser:
     check_limits(config, LIMITS)
     return (_recogniser if config.data.task == "recognition" else _finder)(config, classes, compute)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ssod_jax.boxes import centres, sizes
-from ssod_jax.detectors.a3net.cache import PixelCache
+from ssod_jax.data.cache import PixelCache
 from ssod_jax.detectors.a3net.distortion import Distortion, Grey, Linear, Point, on_backdrop, warp
 from ssod_jax.detectors.a3net.windows import IGNORED, Windows
 from ssod_jax.errors import UserError

@@ -16,8 +16,7 @@ from ssod_jax.detectors.a3net.mining import cut_squares, worst_blocks
 from ssod_jax.detectors.a3net.network import Pyramid
 from ssod_jax.detectors.a3net.patches import PatchSampler, Recipe
 from ssod_jax.detectors.a3net.windows import BACKGROUND, Windows
-from ssod_jax.detectors.base import Path, Variables
-from ssod_jax.inference.spec import ModelSpec
+from ssod_jax.detectors.base import Detector, Path
 from ssod_jax.types import Batch, Example
 
 YES = 0.9
@@ -35,22 +34,9 @@ def class_error(outputs: Float[Array, "... classes"], labels: Int[Array, "..."])
 
 
 @dataclass(frozen=True)
-class A3Net:
-    spec: ModelSpec
+class A3Net(Detector):
     module: Pyramid
     distortion: Distortion
-
-    def mine(self, forward: Callable[[Array], Array], batch: Batch) -> Batch:
-        return batch
-
-    def maps(self, outputs: Array) -> dict[str, Array]:
-        return {}
-
-    def pretrained(self) -> Variables:
-        return {}
-
-    def rate_scale(self, path: Path) -> float:
-        return 1.0
 
     def is_class_output(self, path: Path) -> bool:
         return path[0] == "outputs"
@@ -73,9 +59,6 @@ class Recogniser(A3Net):
     def decode(self, outputs: Float[Array, "b 1 1 classes"]) -> dict[str, Array]:
         scores, side = (outputs[:, 0] + 1) / 2, total_window(self.module.layers)
         return {"boxes": jnp.zeros_like(scores[..., :1]) + np.array([0, 0, side, side], np.float32), "scores": scores}
-
-    def matchable(self, example: Example) -> Bool[np.ndarray, " n"]:
-        return np.ones(len(example.labels), bool)
 
 
 @dataclass(frozen=True)

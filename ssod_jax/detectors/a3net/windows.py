@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ssod_jax.boxes import AnyArray, from_centres
-from ssod_jax.inference.spec import Slide
+from ssod_jax.inference.inputs import Slide
 
 BACKGROUND, IGNORED = -1, -2
 SIZE_MARGINS = (0.9, 1.1)

@@ -1,52 +1,68 @@
-"""SSOD as the shared trainer, evaluator and exporter see it."""
+"""SSOD as the shared trainer, evaluator and exporter see it, and how a config makes one."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from ml_collections import ConfigDict
 
-from ssod_jax.data.augment import Augmentation
-from ssod_jax.detectors.base import Path, Variables
-from ssod_jax.detectors.ssod.aligned import Aligned
-from ssod_jax.detectors.ssod.multibox import MultiBox
+from ssod_jax.config.limits import AUTO, check_limits, choice
+from ssod_jax.data.samples import BoxSampler
+from ssod_jax.detectors.base import BoxDetector, Path, Variables, box_settings
+from ssod_jax.detectors.ssod.hourglass import Hourglass
 from ssod_jax.detectors.ssod.network import Network, Outputs
-from ssod_jax.detectors.ssod.samples import SsodSampler
-from ssod_jax.detectors.ssod.segmentation import segmentation_loss
-from ssod_jax.inference.spec import ModelSpec
-from ssod_jax.nn.backbones.weights import load_weights
-from ssod_jax.types import Batch, Example
+from ssod_jax.detectors.ssod.segmentation import Segmentation, segmentation_loss
+from ssod_jax.errors import UserError
+from ssod_jax.nn.backbones.base import Backbone, Frozen
+from ssod_jax.nn.backbones.timm import described
+from ssod_jax.nn.kernels.compute import PORTABLE, Compute
+from ssod_jax.registry import ATTENTION, BACKBONES, DETECTORS, HEADS
+from ssod_jax.types import IGNORE, Batch, Example
+
+LIMITS = {
+    "model.backbone_width": (1, 256),
+    "model.frozen_stages": (0, 5),
+    "model.finest_stride": (4, 32),
+    "model.down_width": (1, 4096),
+    "model.down_repeats": (1, 32),
+    "model.up_width": (1, 4096),
+    "model.segmentation_width": (1, 1024),
+    "model.head_depth": (0, 8),
+    "loss.box_weight": (0, math.inf),
+    "loss.segmentation_weight": (0, math.inf),
+    "optimizer.backbone_rate": (0, math.inf),
+    "optimizer.backbone_limit": (0, math.inf),
+    "optimizer.head_rate": (0, math.inf),
+    "predict.candidates": (1, 10_000),
+}
 
 
 @dataclass(frozen=True)
-class Ssod:
-    spec: ModelSpec
+class Ssod(BoxDetector):
     module: Network
-    head: MultiBox | Aligned
-    augmentation: Augmentation
     weights: str | None
     backbone_rate: float
     head_rate: float
     box_weight: float
     segmentation_weight: float
 
-    def sampler(self, examples: Sequence[Example], *, augment: bool) -> SsodSampler:
-        mask_size = self.head.sides[0] if self.module.segmentation else None
-        return SsodSampler(examples, self.head.image_size, mask_size, self.augmentation if augment else None)
-
-    def mine(self, forward: Callable[[Array], Outputs], batch: Batch) -> Batch:
-        return batch
+    def sampler(self, examples: Sequence[Example], *, augment: bool) -> BoxSampler:
+        mask_shape = self.module.grid(*self.augmentation.shape).shapes[0] if self.module.segmentation else None
+        return BoxSampler(examples, self.augmentation if augment else self.augmentation.plain(), mask_shape)
 
     def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Float[Array, ""]]:
         """The terms of Eq. 6."""
-        classes, boxes = self.head.loss(outputs.logits, outputs.offsets, batch["boxes"], batch["labels"])
-        terms = {"class_loss": classes, "box_loss": self.box_weight * boxes}
+        terms = self.module.prediction.loss(outputs.head, batch, outputs.grid)
+        terms = {name: self.box_weight * term if name.endswith("box_loss") else term for name, term in terms.items()}
         if outputs.mask is not None:
             terms["segmentation_loss"] = self.segmentation_weight * segmentation_loss(outputs.mask, batch["mask"])
         return terms
 
     def decode(self, outputs: Outputs) -> dict[str, Array]:
-        return {"boxes": self.head.boxes(outputs.offsets), "scores": self.head.scores(outputs.logits)}
+        return self.module.prediction.decode(outputs.head, outputs.grid)
 
     def maps(self, outputs: Outputs) -> dict[str, Array]:
         maps = {} if outputs.mask is None else {"mask": outputs.mask}
@@ -54,19 +70,75 @@ class Ssod:
         return {name: values.astype(np.float32) for name, values in maps.items()}
 
     def pretrained(self) -> Variables:
-        if self.weights is None:
-            return {}
-        loaded = load_weights(self.weights, self.module.backbone)
+        loaded = self.module.backbone.load(self.weights) if self.weights else {}
         return {collection: {"backbone": arrays} for collection, arrays in loaded.items()}
 
     def rate_scale(self, path: Path) -> float:
         if path[0] == "backbone":
             return 0.0 if self.module.backbone.is_frozen(path[1:]) else self.backbone_rate
         # These sum a thousand or more inputs with no BatchNorm after them, so a step moves their outputs far.
-        return self.head_rate if path[0] == "prediction" and path[2] == "kernel" else 1.0
+        last = path[0] == "prediction" and path[1].startswith(("classes", "boxes")) and path[-1] == "kernel"
+        return self.head_rate if last else 1.0
 
-    def is_class_output(self, path: Path) -> bool:
-        return path[1].startswith("classes")
+    def resolved(self, config: ConfigDict) -> dict[str, Any]:
+        backbone = self.module.backbone
+        published = self.weights in backbone.published_weights().values()
+        stated = described(self.weights) if self.weights and not (published or config.init_from) else {}
+        return {
+            "model.weights": self.weights or "none",
+            "model.pixel_mean": stated.get("mean", backbone.pixel_mean),
+            "model.pixel_std": stated.get("std", backbone.pixel_std),
+            "optimizer.backbone_limit": backbone.safe_learning_rate(),
+        }
 
     def matchable(self, example: Example) -> Bool[np.ndarray, " n"]:
-        return self.head.matchable(example.boxes * self.head.image_size / np.tile([example.width, example.height], 2))
+        boxes = example.boxes * np.tile(self.spec.input.scale(example.width, example.height), 2)
+        return self.module.prediction.matchable(boxes, self.module.grid(*self.spec.input.shape[:2]))
+
+
+def build_backbone(config: ConfigDict, compute: Compute = PORTABLE) -> tuple[Backbone, str | None]:
+    """The backbone, and the weights that it starts from."""
+    model, part = config.model, BACKBONES.chosen(config)
+    weights = part(config=config, compute=compute).published_weights().get(model.weights, model.weights)
+    if weights in (AUTO, "torchvision"):
+        raise UserError(f"{model.backbone} has no published weights. Set model.weights to a model, a file, or none.")
+    weights = None if weights in ("", "none") else weights
+    frozen = Frozen(model.frozen_stages, model.frozen_norm) if weights or config.init_from else Frozen()
+    return part(config=config, compute=compute).clone(frozen=frozen), weights
+
+
+@DETECTORS.register("ssod")
+def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Ssod:
+    check_limits(config, LIMITS)
+    model, optimizer, attention = config.model, config.optimizer, ATTENTION.chosen(config)
+    segmentation = choice(config, "model.segmentation", ("joint", "none")) != "none"
+    if segmentation and len(classes) >= IGNORE:
+        raise UserError(f"Masks hold {IGNORE - 1} classes, not {len(classes)}. Set --config.model.segmentation=none.")
+    backbone, weights = build_backbone(config, compute)
+    limit = backbone.safe_learning_rate() if optimizer.backbone_limit == AUTO else optimizer.backbone_limit
+    backbone_rate = min(optimizer.backbone_rate, (limit or math.inf) / optimizer.learning_rate)
+    head = HEADS.chosen(config)(
+        num_classes=len(classes),
+        compute=compute,
+        centre=model.normalise,
+        depth=model.head_depth,
+        candidates=config.predict.candidates,
+    )
+    network = Network(
+        backbone,
+        Hourglass(model.down_width, tuple(model.down_repeats), model.up_width, attention, model.normalise, compute),
+        head,
+        Segmentation(len(classes), model.segmentation_width, attention, compute) if segmentation else None,
+        backbone.pixel_mean if model.pixel_mean == AUTO else model.pixel_mean,
+        backbone.pixel_std if model.pixel_std == AUTO else model.pixel_std,
+        model.finest_stride,
+    )
+    return Ssod(
+        **box_settings(config, classes, head.ranked),
+        module=network,
+        weights=weights,
+        backbone_rate=backbone_rate if weights or config.init_from else 1.0,  # Random weights need no sparing.
+        head_rate=optimizer.head_rate,
+        box_weight=config.loss.box_weight,
+        segmentation_weight=config.loss.segmentation_weight,
+    )

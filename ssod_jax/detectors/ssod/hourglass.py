@@ -4,10 +4,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ssod_jax.nn.blocks import Attention, ConvNorm, Residual, bottleneck, normalise, stack, upsample
+from ssod_jax.detectors.ssod.heads.base import Level
+from ssod_jax.nn.blocks import ConvNorm, Residual, batch_norm, bottleneck, stack, upsample
 from ssod_jax.nn.kernels.compute import Compute
-
-Level = Float[Array, "b _ _ _"]
+from ssod_jax.registry import Part
 
 
 class UpBlock(nn.Module):
@@ -17,7 +17,7 @@ class UpBlock(nn.Module):
     """
 
     width: int
-    attention: bool
+    attention: Part
     compute: Compute
 
     @nn.compact
@@ -29,7 +29,7 @@ class UpBlock(nn.Module):
             stacked = jnp.concatenate([up, skip], axis=-1)
         inner = self.width if skip is None else min(self.width, skip.shape[-1])
         fused = stack(stacked, bottleneck(inner, self.width), self.compute, train)
-        fused, weight = Attention(self.compute, name="attention")(fused) if self.attention else (fused, None)
+        fused, weight = self.attention(compute=self.compute, name="attention")(fused, train)
         return nn.relu(up + fused), weight
 
 
@@ -38,7 +38,7 @@ class Hourglass(nn.Module):
     down_repeats: tuple[int, ...]
     """One entry for each level below the backbone's last."""
     up_width: int
-    attention: bool
+    attention: Part
     balance: bool
     """Whether to normalise the backbone's maps. As they come, the finer ones are faint beside what they are stacked
     with, and it takes many steps to learn to hear them."""
@@ -48,7 +48,7 @@ class Hourglass(nn.Module):
     def __call__(self, backbone: list[Level], train: bool) -> tuple[list[Level], list[Float[Array, "b _ _"]]]:
         """The levels and their attention maps, finest first."""
         skips = [
-            normalise(skip, self.compute, train, f"balance{number}") if self.balance else skip
+            batch_norm(skip, self.compute, train, f"balance{number}") if self.balance else skip
             for number, skip in enumerate(backbone)
         ]
         x = skips[-1]

@@ -1,77 +1,54 @@
-"""The whole network: backbone, hourglass, prediction layers and segmentation branch."""
+"""The whole network: backbone, hourglass, head and segmentation branch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from ssod_jax.detectors.ssod.hourglass import Hourglass, Level
+from ssod_jax.detectors.ssod.heads.base import Grid, Head, Pyramid
+from ssod_jax.detectors.ssod.hourglass import Hourglass
 from ssod_jax.detectors.ssod.segmentation import Segmentation
+from ssod_jax.errors import UserError
 from ssod_jax.nn.backbones.base import Backbone
-from ssod_jax.nn.blocks import ConvNorm, normalise
-from ssod_jax.nn.conv import convolve
-from ssod_jax.nn.kernels.compute import Compute
 
 
 class Outputs(NamedTuple):
-    logits: Float[Array, "b n classes"]
-    offsets: Float[Array, "b n 4"]
+    head: Any
+    grid: Grid
     mask: Float[Array, "b h w classes+1"] | None
     attention: list[Float[Array, "b _ _"]]
-
-
-class OutputWeights(nn.Module):
-    """The kernel and bias of a 3×3 layer that starts out giving about `prior` everywhere."""
-
-    prior: tuple[float, ...]
-
-    @nn.compact
-    def __call__(self, channels: int) -> tuple[Float[Array, "3 3 c f"], Float[Array, " f"]]:
-        kernel = self.param("kernel", nn.initializers.normal(0.003), (3, 3, channels, len(self.prior)))
-        return kernel, self.param("bias", nn.initializers.constant(jnp.array(self.prior)), (len(self.prior),))
-
-
-class DetectionHead(nn.Module):
-    """On each level, one 3×3 for classes and one for boxes (the paper's section 2.4)."""
-
-    boxes_per_cell: int
-    class_prior: tuple[float, ...]
-    """The logits that an untrained network gives: one for each class output."""
-    shared: bool
-    """Whether all levels use the same two layers."""
-    centre: bool
-    """Whether to normalise each level first. Features that are all positive make every update move all cells alike."""
-    depth: int
-    """Hidden 3×3 layers before them, on each level."""
-    compute: Compute
-
-    @nn.compact
-    def __call__(self, levels: list[Level], train: bool) -> tuple[Float[Array, "b n classes"], Float[Array, "b n 4"]]:
-        priors = {"classes": self.class_prior * self.boxes_per_cell, "boxes": (0.0,) * 4 * self.boxes_per_cell}
-        logits, offsets = [], []
-        for number, x in enumerate(levels):
-            if number == 0 or not self.shared:
-                layers = [OutputWeights(prior, name=f"{name}{number}")(x.shape[-1]) for name, prior in priors.items()]
-                # As one convolution, the two read the level once.
-                kernel, bias = (jnp.concatenate(arrays, axis=-1) for arrays in zip(*layers, strict=True))
-            for hidden in range(self.depth):
-                x = nn.relu(ConvNorm(x.shape[-1], 3, 1, self.compute, name=f"hidden{number}_{hidden}")(x, train))
-            x = normalise(x, self.compute, train, f"centre{number}") if self.centre else x
-            y = convolve(x, kernel, 1, 1, self.compute).astype(jnp.float32) + bias
-            logits.append(y[..., : len(priors["classes"])].reshape(len(x), -1, len(self.class_prior)))
-            offsets.append(y[..., len(priors["classes"]) :].reshape(len(x), -1, 4))
-        return jnp.concatenate(logits, axis=1), jnp.concatenate(offsets, axis=1)
 
 
 class Network(nn.Module):
     backbone: Backbone
     hourglass: Hourglass
-    prediction: DetectionHead
+    prediction: Head
     segmentation: Segmentation | None
+    pixel_mean: tuple[float, ...]
+    pixel_std: tuple[float, ...]
+    finest_stride: int
+    """The hourglass rises to the backbone's map of this stride, or to the nearest coarser one."""
 
-    def __call__(self, images: UInt8[Array, "b h w 3"], train: bool) -> Outputs:
+    @nn.nowrap
+    def grid(self, height: int, width: int) -> Grid:
+        coarsest = self.backbone.strides[-1]
+        below = (coarsest * 2**level for level in range(1, len(self.hourglass.down_repeats) + 1))
+        return Grid(
+            height, width, (*(s for s in self.backbone.strides if s >= min(self.finest_stride, coarsest)), *below)
+        )
+
+    def __call__(self, images: UInt8[Array, "b h w 3"], train: bool = False) -> Outputs:
         """Under `jit`, an output that the caller drops is never computed, so the mask costs nothing unless used."""
-        levels, attention = self.hourglass(self.backbone(images, train), train)
+        mean, std = (255 * np.array(values, np.float32) for values in (self.pixel_mean, self.pixel_std))
+        maps, grid = (
+            self.backbone((images.astype(jnp.float32) - mean) * (1 / std), train),
+            self.grid(*images.shape[1:3]),
+        )
+        found, due = [x.shape[1:3] for x in maps], Grid(grid.height, grid.width, self.backbone.strides).shapes
+        if found != due:
+            raise UserError(f"The backbone's strides, {self.backbone.strides}, call for maps of {due}, not {found}.")
+        levels, attention = self.hourglass(maps[len(self.hourglass.down_repeats) - len(grid.strides) :], train)
         mask = self.segmentation(levels, train) if self.segmentation else None
-        return Outputs(*self.prediction(levels, train), mask, attention)
+        return Outputs(self.prediction(Pyramid(levels, maps[0], grid), train), grid, mask, attention)

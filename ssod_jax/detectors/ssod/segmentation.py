@@ -6,10 +6,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from ssod_jax.detectors.ssod.hourglass import Level
-from ssod_jax.nn.blocks import Attention, ConvNorm, upsample
+from ssod_jax.detectors.ssod.heads.base import Level
+from ssod_jax.nn.blocks import ConvNorm, upsample
 from ssod_jax.nn.conv import Conv
 from ssod_jax.nn.kernels.compute import Compute
+from ssod_jax.registry import Part
 from ssod_jax.types import IGNORE
 
 BACKGROUND_ODDS = 9
@@ -18,7 +19,7 @@ BACKGROUND_ODDS = 9
 class Segmentation(nn.Module):
     classes: int
     width: int
-    attention: bool
+    attention: Part
     compute: Compute
 
     @nn.compact
@@ -30,8 +31,7 @@ class Segmentation(nn.Module):
         ]
         x = jnp.concatenate([upsample(level, levels[0], self.compute) for level in narrowed], axis=-1)
         x = nn.relu(ConvNorm(self.width, 3, 1, self.compute, name="fuse")(x, train))
-        if self.attention:
-            x, _ = Attention(self.compute, name="attention")(x)
+        x, _ = self.attention(compute=self.compute, name="attention")(x, train)
         # Left to learn that most pixels are background, every feature would do that job, and fall silent on objects.
         prior = nn.initializers.constant(jnp.array([math.log(BACKGROUND_ODDS * self.classes)] + [0.0] * self.classes))
         return Conv(self.classes + 1, 1, use_bias=True, bias_init=prior, compute=self.compute, name="classes")(x)

@@ -1,38 +1,47 @@
-"""What the ImageNet backbones share. Their layers are named `stem` and `stageS_B`, for block B of stage S."""
+"""What a backbone gives a detector."""
+
+from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float
 
-from ssod_jax.nn.kernels.compute import Compute
-
-IMAGENET_MEAN = (123.675, 116.28, 103.53)
-IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
-FULL_WIDTH = 64
+from ssod_jax.errors import UserError
 
 
-def standardise(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
-    return (images.astype(jnp.float32) - jnp.array(IMAGENET_MEAN)) * (1 / jnp.array(IMAGENET_DEVIATION))
+class Frozen(NamedTuple):
+    """What the config asks to keep as it is. Nothing is, if the weights start out random."""
+
+    stages: int = 0
+    """Counts the stem: 2 is it and the first stage."""
+    norms: bool = False
 
 
 class Backbone(nn.Module):
-    """Called as `backbone(images, train)`, it gives the maps at strides 8, 16 and 32."""
+    """Turns images into feature maps. A subclass writes `__call__`, and overrides the rest where it differs."""
 
-    variant: str
-    compute: Compute
-    width: int = FULL_WIDTH
-    """Scales every layer. Trained weights fit only the full width."""
-    frozen_stages: int = 0
-    """Counts the stem: 2 freezes it and the first stage."""
-    frozen_norm: bool = False
+    frozen: Frozen = Frozen()
+
+    strides = (8, 16, 32)
+    """Of its maps, finest first, each twice the one before. A map has `ceil(side / stride)` cells a side."""
+    pixel_mean = (0.485, 0.456, 0.406)
+    pixel_std = (0.229, 0.224, 0.225)
+    """Of RGB from 0 to 1. Images are standardised by these, unless the weights' `config.json` names others."""
+
+    def __call__(self, images: Float[Array, "b h w 3"], train: bool) -> list[Float[Array, "b _ _ _"]]:
+        raise NotImplementedError
+
+    def published_weights(self) -> dict[str, str]:
+        """Hugging Face models or files, by the word that `model.weights` may give instead. "auto" is the usual one."""
+        return {"auto": "none"}
+
+    def load(self, weights: str) -> dict[str, Any]:
+        """Its Flax collections, from the Hugging Face model or the file that `model.weights` names."""
+        raise UserError(f"{type(self).__name__} has no `load` to read {weights} with. Set model.weights=none.")
 
     def is_frozen(self, path: tuple[str, ...]) -> bool:
-        stage = 0 if path[0] == "stem" else int(path[0].removeprefix("stage").partition("_")[0])
-        return stage < self.frozen_stages or (self.frozen_norm and "norm" in path)
+        """Whether `self.frozen` covers the parameter at this path, which then never changes."""
+        return False
 
-    def updates_norm(self, block: str, train: bool) -> bool:
-        return train and not self.is_frozen((block, "norm"))
-
-    def layer_of(self, name: str) -> tuple[str, ...] | None:
-        """The `ConvNorm` that holds this module of a timm file, or None if the backbone leaves it out."""
-        raise NotImplementedError
+    def safe_learning_rate(self) -> float:
+        """The most that its trained weights tolerate."""
+        return 3e-4

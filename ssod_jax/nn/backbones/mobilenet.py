@@ -4,11 +4,13 @@ import re
 from typing import NamedTuple
 
 import flax.linen as nn
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
 
-from ssod_jax.nn.backbones.base import FULL_WIDTH, Backbone, standardise
+from ssod_jax.nn.backbones.timm import FULL_WIDTH, TimmBackbone
 from ssod_jax.nn.blocks import ConvNorm
 from ssod_jax.nn.kernels.compute import Compute
+from ssod_jax.registry import BACKBONES
 
 
 class Plain(NamedTuple):
@@ -60,25 +62,32 @@ class InvertedResidual(nn.Module):
         return x + y if stride == 1 else y
 
 
-class MobileNet(Backbone):
+class MobileNet(TimmBackbone):
     @nn.compact
-    def __call__(self, images: UInt8[Array, "b h w 3"], train: bool) -> list[Float[Array, "b _ _ _"]]:
+    def __call__(self, images: Float[Array, "b h w 3"], train: bool) -> list[Float[Array, "b _ _ _"]]:
         def apply(shape: Plain | Inverted, x: Float[Array, "b h w c"], name: str) -> Float[Array, "b y x f"]:
             shape = shape._replace(features=max(shape.features * self.width // FULL_WIDTH, 1))
             if isinstance(shape, Inverted):
                 return InvertedResidual(shape, self.compute, name=name)(x, self.updates_norm(name, train))
             return nn.relu(ConvNorm(*shape, self.compute, name=name)(x, self.updates_norm(name, train)))
 
-        x, maps = apply(STEM, standardise(images), "stem"), []
+        x, maps = apply(STEM, images, "stem"), []
         for stage, blocks in enumerate(STAGES, 1):
             for block, shape in enumerate(blocks):
                 x = apply(shape, x, f"stage{stage}_{block}")
             maps.append(x)
-        return maps[1:]
+        return maps
 
     def is_frozen(self, path: tuple[str, ...]) -> bool:
         """The depthwise kernels go with the norms: they hold few weights, but their gradients are slow."""
-        return super().is_frozen(path) or (self.frozen_norm and path[1] in ("before", "within"))
+        return super().is_frozen(path) or (self.frozen.norms and path[1] in ("before", "within"))
+
+    def published_weights(self) -> dict[str, str]:
+        return {"auto": "timm/mobilenetv4_conv_small.e2400_r224_in1k"}
+
+    def safe_learning_rate(self) -> float:
+        """With frozen BatchNorm nothing rescales its layers, and 3e-4 ruins its features."""
+        return 1e-4 if self.frozen.norms else 1e-3
 
     def layer_of(self, name: str) -> tuple[str, ...] | None:
         if name in ("conv_stem", "bn1"):
@@ -89,3 +98,8 @@ class MobileNet(Backbone):
         if stage > len(STAGES):  # The last convolution is a stage of its own there.
             return (f"stage{len(STAGES)}_{len(STAGES[-1]) - 1}",)
         return (f"stage{stage}_{block}", *([TIMM_LAYERS.get(layer, layer)] if layer else []))
+
+
+@BACKBONES.register("mobilenetv4_small")
+def _mobilenet(config: ConfigDict, compute: Compute) -> MobileNet:
+    return MobileNet(variant="mobilenetv4_conv_small", compute=compute, width=config.model.backbone_width)

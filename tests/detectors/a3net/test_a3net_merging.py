@@ -6,7 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ssod_jax.boxes import pairwise_iou
 from ssod_jax.inference import frames
-from ssod_jax.inference.spec import Slide, Vote
+from ssod_jax.inference.inputs import Slide
+from ssod_jax.inference.merging import Vote
 from ssod_jax.inference.voting import vote
 
 RULE, SLIDE = Vote(0.6, 3), Slide(44, 16)

@@ -1,4 +1,4 @@
-"""Decoded pixels, kept because the network takes patches far faster than files can be decoded."""
+"""Decoded pixels, kept because a network takes crops far faster than large files can be decoded."""
 
 from collections.abc import Callable
 

@@ -1,0 +1,64 @@
+"""Training samples for a detector of boxes: an augmented view, its padded boxes, and its mask."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ssod_jax.data.augment import Augmentation
+from ssod_jax.data.cache import PixelCache
+from ssod_jax.types import Example, Image, ImageSource, Sample
+
+MOSAIC_TILES = 4
+CACHE_MB = 2048
+
+
+@dataclass(frozen=True)
+class _Cached:
+    source: ImageSource
+    key: int
+    cache: PixelCache
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    def read(self) -> Image:
+        return self.cache.get(self.key, lambda _: self.source.read())
+
+
+class BoxSampler:
+    def __init__(
+        self, examples: Sequence[Example], augmentation: Augmentation, mask_shape: tuple[int, int] | None = None
+    ) -> None:
+        if not mask_shape:  # Or true masks would be decoded for nothing.
+            examples = [replace(example, mask=None) for example in examples]
+        if augmentation.shape != augmentation.frame:  # Or a whole frame would be decoded for every crop.
+            cache = PixelCache(CACHE_MB)
+            examples = [replace(e, image=_Cached(e.image, key, cache)) for key, e in enumerate(examples)]
+        self.examples, self.augmentation, self.mask_shape = examples, augmentation, mask_shape
+        self.rarity = 1 / np.bincount(np.concatenate([example.labels for example in examples])).clip(1)
+        most = max(len(example.labels) for example in examples)
+        tiles = MOSAIC_TILES if augmentation.mosaic else 1
+        # Rounded up so that similar datasets share compiled code.
+        self.max_objects = 16 * math.ceil(max(most * tiles, 1) / 16)
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def image_id(self, index: int) -> str:
+        return self.examples[index].id
+
+    def sample(self, index: int, rng: np.random.Generator) -> Sample:
+        view = self.augmentation.view(self.examples, index, self.rarity, rng)
+        boxes, labels = np.zeros((self.max_objects, 4), np.float32), np.full(self.max_objects, -1, np.int32)
+        boxes[: len(view.boxes)], labels[: len(view.labels)] = view.boxes, view.labels
+        sample = {"image": view.image, "boxes": boxes, "labels": labels}
+        if self.mask_shape:
+            rows, columns = (
+                ((np.arange(cells) + 0.5) * side / cells).astype(int)
+                for cells, side in zip(self.mask_shape, view.mask.shape, strict=True)
+            )
+            sample["mask"] = view.mask[rows][:, columns]
+        return sample

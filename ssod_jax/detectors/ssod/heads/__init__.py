@@ -1,0 +1,1 @@
+"""The heads: each is its layers, its loss and its decoder."""
