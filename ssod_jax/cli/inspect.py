@@ -66,13 +66,12 @@ def run(args: argparse.Namespace) -> None:
 
 def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, Any]:
     """What this config would make of the data."""
+    import numpy as np
     import PIL.Image
 
     from ssod_jax.data.inspection import contact_sheet
     from ssod_jax.data.sizes import ObjectSizes
     from ssod_jax.detectors.auto import resolve
-    import numpy as np
-    from ssod_jax.inference.inputs import Stretch
     from ssod_jax.runs.run import configured_splits, detector_for
 
     if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
@@ -114,14 +113,17 @@ def _show(report: dict[str, Any], findings: list[str]) -> None:
     if report["lists"]:
         print("Other lists:", ", ".join(f"{name} ({images:,})" for name, images in report["lists"].items()))
     if training := report["training"]:
-        sizes, side = training["object_sizes"], training["input_size"]
-        print(f"Training would use {training['train_images']:,} images, and validate on {training['val_images']:,}.")
-        print(
-            f"Objects' longer sides{f' at {side}×{side}' if side else ''}: median {sizes['p50']:.0f} px, nine in ten "
-            f"from {sizes['p5']:.0f} to {sizes['p95']:.0f}, all from {sizes['p0']:.0f} to {sizes['p100']:.0f}."
-        )
-        print(f"The model can match {training['matchable_share']:.1%} of the objects.")
-        print(f"Augmented samples: {training['contact_sheet']}")
+        _show_training(training)
     if groups := report["duplicates"]:
         print(f"Groups of identical images: {len(groups):,}, such as", " = ".join(m["image"] for m in groups[0][:2]))
-    print(*findings, *(() if report["problems"] else ["No problems found."]), sep="\n")
+    warnings = training["warnings"] if training else []
+    print(*findings, *warnings, *(() if report["problems"] or warnings else ["No problems found."]), sep="\n")
+
+
+def _show_training(training: dict[str, Any]) -> None:
+    from ssod_jax.data.sizes import ClassSizes, size_table
+
+    print(f"Training would use {training['train_images']:,} images, and validate on {training['val_images']:,}.")
+    print(size_table({name: ClassSizes(**sizes) for name, sizes in training["class_sizes"].items()}))
+    print(f"The model can match {training['matchable_share']:.1%} of the objects.")
+    print(f"Augmented samples: {training['contact_sheet']}")

@@ -1,20 +1,17 @@
 """The figures and the contact sheet behind `ssod inspect`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
-from jaxtyping import Bool
 
-from ssod_jax.boxes import sizes
 from ssod_jax.data.dataset import Dataset
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.probing import duplicates
-from ssod_jax.data.splits import spread
 from ssod_jax.inference.drawing import draw_boxes, draw_mask
-from ssod_jax.types import Example, Image, Sample
+from ssod_jax.types import Image, Sample
 
 if TYPE_CHECKING:
     from ssod_jax.data.pipeline import Sampler

@@ -1,6 +1,7 @@
 """How large each class's objects are to a model, and which classes it cannot see."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from ssod_jax.data.splits import spread
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.types import Example
 
-MEASURED_IMAGES = 3000
+log = logging.getLogger(__name__)
+
+MEASURED_IMAGES, ANNOUNCED_CLASSES = 3000, 10
 LEAST_MATCHABLE = 0.7
 CLEAR_SIZE = 16
 """Objects this many pixels across are found about as well as larger ones."""
@@ -24,6 +27,22 @@ class ClassSizes(NamedTuple):
     """Percentiles of the objects' longer sides, in the pixels that the network sees."""
     matchable: float
     """The share that the model can learn to find."""
+
+
+def size_table(by_class: Mapping[str, ClassSizes], most: int | None = None) -> str:
+    """One row a class, the smallest first. `most` cuts a long one short."""
+    rows = sorted(by_class.items(), key=lambda row: row[1].p50)[:most]
+    title = "Longer side in the model's pixels"
+    return "\n".join(
+        [
+            f"{title}:     5%  median     95%  matchable",
+            *(
+                f"  {name:<{len(title) - 1}}{of.p5:7.0f} {of.p50:7.0f} {of.p95:7.0f} {of.matchable:10.0%}"
+                for name, of in rows
+            ),
+            *([f"  and {len(by_class) - len(rows)} larger classes"] if len(rows) < len(by_class) else []),
+        ]
+    )
 
 
 class ObjectSizes:
@@ -55,6 +74,11 @@ class ObjectSizes:
             for name, of in self.by_class.items()
             if of.matchable < LEAST_MATCHABLE
         ]
+
+    def announce(self) -> None:
+        log.info("%s", size_table(self.by_class, most=ANNOUNCED_CLASSES))
+        for warning in self.warnings():
+            log.warning("%s", warning)
 
     def _cure(self, of: ClassSizes) -> str:
         if self.spec.object_sizes:

@@ -57,10 +57,10 @@ def _inputs(examples: Sequence[Example], spec: ModelSpec) -> Iterator[np.ndarray
     return (spec.input.one_call(example.image.read())[None] for example in examples)
 
 
-def _closest(files: Sequence[Path], original: Path, examples: Sequence[Example]) -> Path:
+def _closest(files: Sequence[Path], original: Path, examples: Sequence[Example], ranked: bool) -> Path:
     images = [example.image.read() for example in spread(examples, COMPARED_IMAGES)]
     expected, *found = (all_candidates(open_exported(path), images) for path in (original, *files))
-    return files[int(np.argmin([difference_between(expected, each, int8=True).score for each in found]))]
+    return files[int(np.argmin([difference_between(expected, each, int8=True, ranked=ranked).score for each in found]))]
 
 
 def export(
@@ -85,15 +85,19 @@ def export(
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as folder:
         whole = Path(folder) / "float32.onnx"
         onnx.save(model, whole)
-        difference = check_agreement(expected, all_candidates(open_exported(whole), images), int8=False)
+        difference = check_agreement(
+            expected, all_candidates(open_exported(whole), images), int8=False, ranked=spec.ranked
+        )
         if not int8:
             whole.replace(target)
             return Exported(len(images), difference)
 
         calibration = spread(train, CALIBRATION_IMAGES)
         log.info("Calibrating on %d training images.", len(calibration))
-        small = _closest(quantise(model, list(_inputs(calibration, spec)), Path(folder)), whole, train)
-        difference = check_agreement(expected, all_candidates(open_exported(small), images), int8=True)
+        small = _closest(quantise(model, list(_inputs(calibration, spec)), Path(folder)), whole, train, spec.ranked)
+        difference = check_agreement(
+            expected, all_candidates(open_exported(small), images), int8=True, ranked=spec.ranked
+        )
         scored, scores = spread(val or (), SCORED_IMAGES), []
         if scored:
             log.info("Scoring float32 and int8 on %d validation images.", len(scored))

@@ -13,9 +13,9 @@ from ml_collections import ConfigDict
 from ssod_jax.backend import compiling, devices
 from ssod_jax.config.overrides import override
 from ssod_jax.data.pipeline import Sampler
+from ssod_jax.data.sizes import ObjectSizes
 from ssod_jax.data.sources import absolute_source
 from ssod_jax.detectors.auto import resolve
-from ssod_jax.data.sizes import ObjectSizes
 from ssod_jax.errors import Stopped
 from ssod_jax.io.files import write_atomically
 from ssod_jax.nn.kernels.compute import for_platform
@@ -85,8 +85,8 @@ def train(config: ConfigDict, workdir: Path, started: float | None = None, alone
         else:
             trainer = Trainer(config, detector, examples)
             _announce(trainer.batches.sampler, examples, val, dataset.classes)
-            for warning in ObjectSizes(examples, dataset.classes, detector.spec, detector.matchable).warnings():
-                log.warning(warning)
+            if dataset.task == "detection" and devices.is_leader():
+                ObjectSizes(examples, dataset.classes, detector.spec, detector.matchable).announce()
             _finish(run, manifest, trainer, val, started)
     return Run.open(workdir)
 

@@ -140,7 +140,7 @@ def test_moved_data_is_asked_for(trained_run, traced_once, tmp_path):
 def test_nan_is_no_agreement(exported):
     expected = all_candidates(ssod_jax.load(exported), [np.zeros((9, 9, 3), np.uint8)])
     with pytest.raises(UserError, match="differs"):
-        check_agreement(expected, expected | {"scores": expected["scores"] * np.nan}, int8=False)
+        check_agreement(expected, [each | {"scores": each["scores"] * np.nan} for each in expected], int8=False)
 
 
 def test_a3net_takes_any_size(tmp_path):
@@ -152,7 +152,7 @@ def test_a3net_takes_any_size(tmp_path):
     expected = jax.jit(lambda images: candidates(detector, variables, images))(images)
     for name, int8 in (("float.onnx", False), ("widest.onnx", True), ("average.onnx", True)):
         session = OnnxNetwork(tmp_path / name, 1)
-        pair = ({key: np.asarray(value[0]) for key, value in found.items()} for found in (expected, session(images)))
+        pair = ([{key: np.asarray(value[0]) for key, value in found.items()}] for found in (expected, session(images)))
         check_agreement(*pair, int8=int8)
         window = detector.spec.input.window
         assert session(images[:, :window, :window])["boxes"].shape == (1, 1, 4)
