@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 from ssod_jax import preset
+from ssod_jax.detectors.ssod.detector import build_backbone
 
 PROJECT = Path(__file__).resolve().parents[1]
 SSOD = [sys.executable, "-m", "ssod_jax"]
@@ -23,7 +24,7 @@ REHEARSAL = {"train.steps": 3, "train.batch_size": 2, "train.val_images": 4, "da
 
 def flags(name: str, args: argparse.Namespace, settings: dict[str, object]) -> list[str]:
     if args.weights:
-        settings["model.weights"] = args.weights / f"{Path(preset(name).model.weights).name}.safetensors"
+        settings["model.weights"] = args.weights / f"{Path(build_backbone(preset(name))[1]).name}.safetensors"
     settings |= {"data.train_split": "trainval"} | (REHEARSAL if args.rehearse else {})
     return [f"--config={name}", f"--data={args.data}", *(f"--config.{key}={value}" for key, value in settings.items())]
 

@@ -3,6 +3,7 @@
     python benchmarks/step_speed.py VOC2007 ssod_small ssod_paper --batch-size 8 --torch PEERS/bin/python
 
 Our step is the whole update, with matching, loss and optimizer. Batches are already on the device.
+Both sides have the single-stage head, `model.head=aligned`, where a preset has `refined`.
 """
 
 import argparse
@@ -26,7 +27,9 @@ from timing import images_per_second
 from ssod_jax import configure_process, preset
 from ssod_jax.backend import compiling
 from ssod_jax.config.overrides import flatten
+from ssod_jax.data.dataset import Dataset
 from ssod_jax.detectors import build_detector
+from ssod_jax.detectors.auto import resolve, without_data
 from ssod_jax.detectors.forward import CompiledNetwork
 from ssod_jax.nn.kernels.compute import for_platform
 from ssod_jax.runs.run import configured_dataset
@@ -35,16 +38,16 @@ from ssod_jax.training.trainer import Trainer
 PARTS = ["train", "batch", "single"]
 
 
-def ours(config: ConfigDict, parts: list[str]) -> Callable[[], dict[str, float]]:
+def ours(config: ConfigDict, dataset: Dataset, parts: list[str]) -> Callable[[], dict[str, float]]:
     """Sets up once, for any number of timings."""
-    dataset, rows = configured_dataset(config), config.train.batch_size
+    rows = config.train.batch_size
     detector = build_detector(config, dataset.classes, for_platform(config.train.precision, training=True))
     trainer = Trainer(config, detector, dataset.split("trainval"))
     trainer.begin()
     batch, outputs = trainer.layout.shard(trainer.batches.at(0)), [None]
 
     def step() -> None:
-        trainer.state, outputs[0] = trainer.compiled(trainer.state, batch, np.float32(1e-6))
+        trainer.state, outputs[0] = trainer.compiled(trainer.state, batch, np.float32(1e-6), np.uint32(0))
 
     def wait() -> None:
         jax.block_until_ready(outputs)
@@ -85,10 +88,13 @@ def main() -> None:
         config = preset(name)
         config.data.source = args.data
         config.train.batch_size = args.batch_size or config.train.batch_size
+        dataset = configured_dataset(config)
+        config.model.head = "aligned" if config.model.head == "refined" else config.model.head
+        config = resolve(without_data(config), dataset.classes, dataset.split("trainval"))
         if args.weights:
             config.model.weights = str(args.weights / f"{Path(config.model.weights).name}.safetensors")
         row = {"preset": name, "device": jax.devices()[0].device_kind, "batch_size": config.train.batch_size}
-        timers = {"jax": ours(config, args.parts)}
+        timers = {"jax": ours(config, dataset, args.parts)}
         timers |= {f"torch {mode}": partial(theirs, config, args.parts, args.torch, mode) for mode in args.modes}
         rounds = [{runtime: timer() for runtime, timer in timers.items()} for _ in range(args.rounds)]
         for runtime in timers:

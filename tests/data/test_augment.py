@@ -2,10 +2,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from tiny import tiny_config
 
-from ssod_jax.data.augment import Augmentation, fill_boxes, plain_view
+from ssod_jax.data.augment import fill_boxes
 from ssod_jax.data.pipeline import Batches
-from ssod_jax.detectors.ssod.samples import SsodSampler
+from ssod_jax.data.samples import BoxSampler
+from ssod_jax.detectors.auto import without_data
+from ssod_jax.detectors.base import box_settings
 from ssod_jax.types import Example
 
 
@@ -28,16 +31,24 @@ def red_box(name="a"):
     )
 
 
-def augmentation(crop="scale", mosaic=0.0):
-    return Augmentation(crop, zoom=(0.5, 2.0), aspect=1.5, flip=True, colour=0.3, mosaic=mosaic)
+def augmentation(crop="scale", mosaic=0.0, size=96, **data):
+    keys = {"augment.crop": crop, "augment.mosaic": mosaic, "augment.zoom": (0.5, 2.0), "augment.aspect": 1.5}
+    keys |= {"augment.chain": ("flip", "colour"), "augment.colour": 0.3, "data.image_size": size}
+    config = without_data(tiny_config(keys | {f"data.{key}": value for key, value in data.items()}))
+    return box_settings(config, ("thing",))["augmentation"]
+
+
+def view_of(example, augmentation, seed=0):
+    return augmentation.view([example], 0, np.ones(15), np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize("true_mask", [True, False])
 @pytest.mark.parametrize(("crop", "mosaic"), [("ssd", 0), ("scale", 0), ("none", 0), ("scale", 1)])
 def test_image_boxes_and_mask_move_together(crop, mosaic, true_mask):
     example, seen = red_box() if true_mask else replace(red_box(), mask=None), set()
+    chosen = augmentation(crop, mosaic)
     for seed in range(40):
-        view = augmentation(crop, mosaic).view([example], 0, 96, np.random.default_rng(seed))
+        view = view_of(example, chosen, seed)
         assert set(np.unique(view.mask)) <= {0, 15, 255}
         red = view.image[..., 0].astype(int) - view.image[..., 2] > 110
         assert (red != (view.mask == 15)).mean() < 0.03
@@ -51,8 +62,12 @@ def test_image_boxes_and_mask_move_together(crop, mosaic, true_mask):
     assert len(seen) >= (2 if crop == "none" else 20)
 
 
-def test_without_augmentation_boxes_are_only_scaled():
-    np.testing.assert_allclose(plain_view(red_box(), 60).boxes, [[7.5, 40 / 3, 32.5, 40]], rtol=1e-6)
+@pytest.mark.parametrize(("resize", "box"), [("stretch", [7.5, 40 / 3, 32.5, 40]), ("fit", [7.5, 10, 32.5, 30])])
+def test_without_augmentation_a_view_is_what_prediction_sees(resize, box):
+    plain = augmentation(size=60, resize=resize).plain()
+    view = view_of(red_box(), plain)
+    np.testing.assert_allclose(view.boxes, [box], rtol=1e-6)
+    np.testing.assert_array_equal(view.image, plain.takes.prepare(red_box().image.read()))
 
 
 def test_smaller_boxes_are_filled_on_top():
@@ -63,12 +78,12 @@ def test_smaller_boxes_are_filled_on_top():
 def test_a_crowded_image_loses_no_object():
     no = np.zeros(150, bool)
     crowded = replace(red_box(), boxes=red_box().boxes.repeat(150, 0), labels=np.full(150, 3), difficult=no, crowd=no)
-    sample = SsodSampler([red_box(), crowded], 64, 8, None).sample(1, np.random.default_rng(0))
+    sample = BoxSampler([red_box(), crowded], augmentation().plain()).sample(1, np.random.default_rng(0))
     assert (sample["labels"] == 3).sum() == 150
 
 
 def test_a_batch_depends_only_on_the_seed_and_the_step():
-    batches = Batches(SsodSampler([red_box(name) for name in "abcdef"], 32, 4, augmentation()), 4, seed=0)
+    batches = Batches(BoxSampler([red_box(name) for name in "abcdef"], augmentation(size=32), (4, 4)), 4, seed=0)
     with batches.stream(2, workers=0) as stream:
         assert all((next(stream)["image"] == batches.at(step)["image"]).all() for step in (2, 3))
     halves = [replace(batches, host=host, hosts=2).at(2)["image"] for host in (0, 1)]

@@ -10,13 +10,13 @@ from tiny_a3net import tiny_a3net_config
 import ssod_jax
 from ssod_jax.cli import main
 from ssod_jax.config.overrides import override
-from ssod_jax.detectors import families
+from ssod_jax.registry import DETECTORS
 
 OVERFIT = {"data.source": "scenes:8", "data.val_split": "none", "train.log_every": 50}
 PLAIN = {"augment.crop": "none", "augment.flip": False, "augment.colour": 0, "train.steps": 250}
 CONFIGS = {
     # At 64 pixels, the smallest shapes fall between the cells' centres.
-    "ssod-aligned": tiny_config(OVERFIT | PLAIN | {"data.image_size": 96}),
+    "ssod-refined": tiny_config(OVERFIT | PLAIN | {"data.image_size": 96}),
     "ssod-multibox": tiny_config(OVERFIT | PLAIN, base="ssod_paper"),
     "a3net": override(tiny_a3net_config(), OVERFIT),
 }
@@ -33,7 +33,8 @@ def training_score(model, capsys):
 
 
 def test_every_family_is_covered():
-    assert {config.detector for config in CONFIGS.values()} == set(families())
+    built_in = {name for name, build in DETECTORS.factories.items() if build.__module__.startswith("ssod_jax.")}
+    assert {config.detector for config in CONFIGS.values()} == built_in
 
 
 def test_it_overfits_a_few_images(run, capsys):

@@ -11,7 +11,7 @@ from ssod_jax.inference.drawing import colour
 from ssod_jax.inference.inputs import Slide, Stretch
 from ssod_jax.inference.merging import TopClass, Vote
 from ssod_jax.inference.predictor import Predictor
-from ssod_jax.inference.resizing import stretch
+from ssod_jax.inference.resizing import resize
 
 
 class Halves:
@@ -41,7 +41,7 @@ def test_suppression_agrees_with_a_plain_loop(spread, limit):
     corners = random.uniform(-spread, spread, (300, 2))
     boxes, scores = np.hstack([corners, corners + random.uniform(40, 60, (300, 2))]), random.random((300, 3)) ** 4
     rows, labels = plain_nms(boxes, scores, 0.5, limit)
-    found = merge(boxes, scores, replace(HALVES, max_detections=limit), threshold=0)
+    found = HALVES.merge(boxes, scores, HALVES.min_score, 0, limit)
     for actual, expected in zip(found, (boxes[rows], scores[rows, labels], labels), strict=True):
         np.testing.assert_array_equal(actual, expected)
 
@@ -118,8 +118,8 @@ def test_weak_windows_vote_whatever_the_threshold():
     np.testing.assert_allclose(found.boxes, [[0, 5, 20, 25]], atol=1e-4)
 
 
-def test_stretch_loses_no_thin_line():
+def test_resizing_loses_no_thin_line():
     for column in range(400, 416):
         image = np.zeros((40, 1000, 3), np.uint8)
         image[:, column] = 255
-        assert 0.4 < stretch(image, 64)[0, :, 0].sum() / (255 * 64 / 1000) < 2
+        assert 0.4 < resize(image, 64, 64)[0, :, 0].sum() / (255 * 64 / 1000) < 2

@@ -11,9 +11,10 @@ from ssod_jax import UserError
 from ssod_jax.detectors import build_detector
 from ssod_jax.nn.backbones.mobilenet import MobileNet
 from ssod_jax.nn.backbones.resnet import ResNet
-from ssod_jax.nn.backbones.weights import load_weights
 from ssod_jax.nn.kernels.compute import Compute
 from ssod_jax.training.state import starting_variables
+
+CPU = Compute(matmul=True)
 
 
 def standardised(image):
@@ -21,7 +22,8 @@ def standardised(image):
 
 
 def assert_features(backbone, path, image, expected):
-    found = jax.jit(backbone.apply, static_argnums=2)(load_weights(path, backbone), image[None], False)
+    pixels = standardised(image).transpose(1, 2, 0).astype(np.float32)
+    found = jax.jit(backbone.apply, static_argnums=2)(backbone.load(path), pixels[None], False)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours[0], theirs, atol=1e-4)
 
@@ -90,12 +92,13 @@ class Reference:
             return self.norm(f"blocks.{block}.bn1", self.conv(f"blocks.{block}.conv", x, *layer)).clip(0)
 
         x = self.norm("bn1", self.conv("conv_stem", standardised(image), 4, 3, 2)).clip(0)
-        x = fine = plain("1.1", plain("1.0", plain("0.1", plain("0.0", x, 4, 3, 2), 4, 1), 12, 3, 2), 8, 1)
+        finest = plain("0.1", plain("0.0", x, 4, 3, 2), 4, 1)
+        x = fine = plain("1.1", plain("1.0", finest, 12, 3, 2), 8, 1)
         for block, shape in enumerate([(3, 5, 5, 2), (2, 0, 3), (2, 0, 3), (2, 0, 3), (2, 0, 3), (4, 3, 0)]):
             x = middle = self.inverted(f"blocks.2.{block}", x, 12, *shape)
         for block, shape in enumerate([(6, 3, 3, 2), (4, 5, 5), (4, 0, 5), (3, 0, 5), (4, 0, 3), (4, 0, 3)]):
             x = self.inverted(f"blocks.3.{block}", x, 16, *shape)
-        return [level.transpose(1, 2, 0) for level in (fine, middle, plain("4.0", x, 120, 1))]
+        return [level.transpose(1, 2, 0) for level in (finest, fine, middle, plain("4.0", x, 120, 1))]
 
     def save(self, path):
         save_file({name: array.astype(np.float32) for name, array in self.arrays.items()}, path)
@@ -107,13 +110,13 @@ class Reference:
 )
 def test_imported_weights_give_the_reference_features(tmp_path, variant, blocks, deep):
     image, reference = np.random.default_rng(1).integers(0, 256, (75, 60, 3), np.uint8), Reference()
-    expected = list(reference(image, blocks, deep))[1:]
-    assert_features(ResNet(variant, Compute(matmul=True), 8), reference.save(tmp_path / "w"), image, expected)
+    expected, backbone = list(reference(image, blocks, deep)), ResNet(variant=variant, compute=CPU, width=8)
+    assert_features(backbone, reference.save(tmp_path / "w"), image, expected)
 
 
 def test_imported_weights_give_the_reference_mobilenet_features(tmp_path):
     image, reference = np.random.default_rng(1).integers(0, 256, (75, 60, 3), np.uint8), Reference()
-    expected, backbone = reference.mobilenet(image), MobileNet("mobilenetv4_small", Compute(matmul=True), 8)
+    expected, backbone = reference.mobilenet(image), MobileNet(compute=CPU, width=8)
     assert_features(backbone, reference.save(tmp_path / "w"), image, expected)
 
 
@@ -139,4 +142,4 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(UserError, match=r"Could not download.*FILE.safetensors.*weights=none"):
-        load_weights("nobody/nothing", ResNet("resnet18", Compute()))
+        ResNet(variant="resnet18").load("nobody/nothing")

@@ -11,22 +11,26 @@ from tiny import tiny_config
 
 from ssod_jax import UserError, preset
 from ssod_jax.cli import main
+from ssod_jax.config.limits import AUTO
 from ssod_jax.config.overrides import flatten, override
 from ssod_jax.data.scenes import scenes_dataset
 from ssod_jax.detectors import build_detector
-from ssod_jax.nn.blocks import normalise
+from ssod_jax.detectors.auto import resolve
+from ssod_jax.nn.blocks import batch_norm
 from ssod_jax.nn.kernels.compute import PORTABLE, for_platform
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.run import Run
 from ssod_jax.training import state as states
-from ssod_jax.training.state import as_table, as_variables, create_state, starting_variables
+from ssod_jax.training.state import create_state, flat, nested, starting_variables
 from ssod_jax.training.step import Update
 from ssod_jax.training.trainer import Trainer
 
 SCENES = scenes_dataset(8)
+PLAIN = {"optimizer.clip_norm": 0.0, "optimizer.ema": 0.0, "optimizer.orthogonal": False}
 
 
 def trainer_for(config, classes, examples):
+    config = resolve(config, classes, examples)
     return Trainer(config, build_detector(config, classes, for_platform("float32", training=True)), examples)
 
 
@@ -37,7 +41,7 @@ def started(overrides=None, classes=SCENES.classes):
 
 
 def weights_of(trainer):
-    return jax.tree.map(np.array, as_table(trainer.state.weights))
+    return jax.tree.map(np.array, flat(trainer.state.weights))
 
 
 def changed(before, after):
@@ -48,8 +52,8 @@ def test_a_batch_without_objects_teaches_background():
     trainer = started()
     batch = trainer.batches.at(0)
     batch["boxes"][:], batch["labels"][:], batch["mask"][:] = 0, -1, 0
-    figures = trainer.step(batch, 1e-3)
-    assert figures["class_loss"] > 0 and figures["box_loss"] == 0 and 0 < figures["gradient_norm"] < np.inf
+    metrics = trainer.step(batch, 1e-3)
+    assert metrics["class_loss"] > 0 and metrics["box_loss"] == 0 and 0 < metrics["gradient_norm"] < np.inf
 
 
 def test_another_seed_gives_other_weights_order_and_augmentation():
@@ -70,8 +74,8 @@ def test_another_seed_gives_other_weights_order_and_augmentation():
 def test_fine_tuning_resets_and_lists_the_class_outputs_alone(trained_run, classes, monkeypatch):
     said, config = [], tiny_config({"init_from": str(trained_run.path)})
     monkeypatch.setattr(states.log, "info", lambda text, *values: said.append(text % values))
-    start = as_table(starting_variables(build_detector(config, classes), config))
-    reset = changed(start, as_table(trained_run.variables()))
+    start = flat(starting_variables(build_detector(config, classes), config))
+    reset = changed(start, flat(trained_run.variables()))
     assert all("/classes" in name and name in said[0] for name in reset)
     branches = {name.split("/")[1] for name in reset}
     assert branches == (set() if classes == SCENES.classes else {"prediction", "segmentation"})
@@ -115,35 +119,37 @@ def test_accumulated_parts_give_the_update_of_the_whole_batch():
     batch = {"image": random.normal(size=(8, 3)), "target": random.normal(size=(8, 1))}
     variables, results = {"params": {"Dense_0": {"kernel": np.ones((3, 1)), "bias": np.zeros(1)}}}, []
     for accumulate in 1, 4:
-        update = Update(detector, weight_decay=0.1, clip_norm=0.0, ema=0.0, accumulate=accumulate)
-        state = create_state(detector, variables, update.optimizer.init, 0.0)
-        results.append(jax.jit(update.__call__)(state, batch, 0.1))
+        update = Update.of(
+            detector, tiny_config(PLAIN | {"optimizer.weight_decay": 0.1, "train.accumulate": accumulate})
+        )
+        state = create_state(detector, variables, update.init, 0.0)
+        results.append(jax.jit(update.__call__)(state, batch, 0.1, 0))
     jax.tree.map(lambda whole, parts: np.testing.assert_allclose(whole, parts, rtol=1e-5), *results)
 
 
 class NormalisedLine(nn.Module):
     @nn.compact
     def __call__(self, images, train):
-        return nn.Dense(1)(normalise(images, PORTABLE, train, "norm"))
+        return nn.Dense(1)(batch_norm(images, PORTABLE, train, "norm"))
 
 
 @pytest.mark.parametrize("accumulate", [1, 4])
 def test_the_norms_statistics_follow_the_whole_batch(accumulate):
     detector, images = LineFit(NormalisedLine()), np.arange(8.0)[:, None]
-    update = Update(detector, weight_decay=0.0, clip_norm=0.0, ema=0.0, accumulate=accumulate)
-    state = create_state(detector, detector.module.init(jax.random.key(0), images, False), update.optimizer.init, 0.0)
-    state, _ = jax.jit(update.__call__)(state, {"image": images, "target": images}, 0.1)
-    assert state.statistics["batch_stats/norm/mean"] == pytest.approx(0.9 * images.mean())
+    update = Update.of(detector, tiny_config(PLAIN | {"train.accumulate": accumulate}))
+    state = create_state(detector, detector.module.init(jax.random.key(0), images, False), update.init, 0.0)
+    state, _ = jax.jit(update.__call__)(state, {"image": images, "target": images}, 0.1, 0)
+    assert state.batch_stats["batch_stats/norm/mean"] == pytest.approx(0.9 * images.mean())
 
 
 @pytest.mark.parametrize("damage", ["is missing", "has shape", "is damaged"])
 def test_a_checkpoint_that_lacks_an_array_is_an_error(trained_run, tmp_path, damage):
     shutil.copy(trained_run.path / "run.json", tmp_path)
-    table = as_table(trained_run.variables())
+    table = flat(trained_run.variables())
     name, array = table.popitem()
     table |= {"is missing": {}, "has shape": {name: np.append(array, array)}, "is damaged": {name: array}}[damage]
     with Checkpoints(tmp_path) as checkpoints:
-        checkpoints.last.save(1, {}, weights=as_variables(table))
+        checkpoints.last.save(1, {}, weights=nested(table))
     if damage == "is damaged":
         files = (path for path in tmp_path.glob("checkpoints/**/d/*") if path.is_file())
         max(files, key=lambda path: path.stat().st_size).unlink()
@@ -159,6 +165,8 @@ def test_a_misspelt_key_suggests_the_right_one(tmp_path, capsys):
 @pytest.mark.parametrize("name", ["ssod_small", "a3net"])
 def test_every_key_can_be_overridden_with_text(name):
     def another(value):
+        if value == AUTO:
+            return value
         if isinstance(value, str | tuple):
             return value * 2 or type(value)("x")
         return not value if isinstance(value, bool) else value + 1

@@ -7,15 +7,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ssod_jax.boxes import pairwise_iou
 from ssod_jax.inference import frames
 from ssod_jax.inference.inputs import Slide
-from ssod_jax.inference.merging import Vote
 from ssod_jax.inference.voting import vote
 
-RULE, SLIDE = Vote(0.6, 3), Slide(44, 16)
+RULE, SLIDE = (0.6, 3), Slide(44, 16)
 
 
 def voted(lefts, scores=None, labels=None):
     boxes = np.float32([[left, 0, left + 40, 40] for left in lefts]).reshape(-1, 4)
-    return vote(boxes, np.float32(scores or [1] * len(lefts)), np.array(labels or [0] * len(lefts), int), RULE)
+    return vote(boxes, np.float32(scores or [1] * len(lefts)), np.array(labels or [0] * len(lefts), int), *RULE)
 
 
 def test_three_agreeing_boxes_are_averaged_and_two_are_dropped():
@@ -48,7 +47,7 @@ def test_the_sorted_search_misses_no_neighbour():
         if unused[leader] and (group := (overlaps[leader] > 0.6) & unused).sum() >= 3:
             unused &= overlaps[leader] <= 0.3
             expected.append(np.sort(scores[group])[-4:].sum() / 4)
-    assert vote(boxes, scores, np.zeros(400, int), RULE)[1] == pytest.approx(sorted(expected, reverse=True))
+    assert vote(boxes, scores, np.zeros(400, int), *RULE)[1] == pytest.approx(sorted(expected, reverse=True))
 
 
 def window_sums(images):

@@ -8,7 +8,9 @@ import pytest
 from tiny import tiny_config
 
 from ssod_jax.detectors import build_detector
-from ssod_jax.detectors.ssod.aligned import assign
+from ssod_jax.detectors.ssod.heads.aligned import assign
+from ssod_jax.detectors.ssod.heads.base import DenseOutputs
+from ssod_jax.detectors.ssod.heads.multibox import anchor_boxes, encode
 from ssod_jax.detectors.ssod.network import Outputs
 
 CLASSES = ("a", "b", "c")
@@ -33,59 +35,60 @@ def centre_form(box):
     return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2, box[2] - box[0], box[3] - box[1]
 
 
-def multibox_by_loops(defaults, logits, offsets):
+def multibox_by_loops(anchors, logits, offsets):
     confidence = location = matches = 0
     for image in range(len(BOXES)):
         objects = [(box, label) for box, label in zip(BOXES[image], LABELS[image], strict=True) if label >= 0]
         owners = {}
-        for i, default in enumerate(defaults):
-            best = max(objects, key=lambda pair: overlap(pair[0], default), default=None)
-            if best and overlap(best[0], default) >= 0.5:
+        for i, anchor in enumerate(anchors):
+            best = max(objects, key=lambda pair: overlap(pair[0], anchor), default=None)
+            if best and overlap(best[0], anchor) >= 0.5:
                 owners[i] = best
         for box, label in objects:
-            owners[max(range(len(defaults)), key=lambda i: overlap(box, defaults[i]))] = box, label
+            owners[max(range(len(anchors)), key=lambda i: overlap(box, anchors[i]))] = box, label
         for i, (box, label) in owners.items():
-            (x, y, w, h), (dx, dy, dw, dh) = centre_form(box), centre_form(defaults[i])
+            (x, y, w, h), (dx, dy, dw, dh) = centre_form(box), centre_form(anchors[i])
             target = (x - dx) / dw / 0.1, (y - dy) / dh / 0.1, math.log(w / dw) / 0.2, math.log(h / dh) / 0.2
             location += sum(smooth_l1(offsets[image, i, u] - target[u]) for u in range(4))
             confidence += minus_log_softmax(logits[image, i], label + 1)
-        background = sorted(minus_log_softmax(logits[image, i], 0) for i in range(len(defaults)) if i not in owners)
+        background = sorted(minus_log_softmax(logits[image, i], 0) for i in range(len(anchors)) if i not in owners)
         confidence += sum(background[-max(3 * len(owners), 8) :])
         matches += len(owners)
     return confidence / matches, location / matches
 
 
-def random_case(preset, labels=LABELS):
-    detector, rng = build_detector(tiny_config(base=preset), CLASSES), np.random.default_rng(0)
-    cells = sum(side**2 for side in detector.head.sides) * detector.head.boxes_per_cell
-    shapes = (2, cells, len(detector.head.class_prior(3))), (2, cells, 4), (2, 8, 8, 4)
-    outputs = Outputs(*(rng.normal(0, 0.7, shape).astype(np.float32) for shape in shapes), [])
-    return (
-        detector,
-        outputs,
-        {"boxes": BOXES, "labels": labels, "mask": rng.choice(np.uint8([0, 1, 3, 255]), (2, 8, 8))},
-    )
+def random_case(head, labels=LABELS):
+    config, rng = tiny_config({"model.head": head}, "ssod_paper"), np.random.default_rng(0)
+    detector = build_detector(config, CLASSES)
+    grid = detector.module.grid(64, 64)
+    count, scores = (len(anchor_boxes(grid)), 4) if head == "multibox" else (len(grid.points), 3)
+    shapes = (2, count, scores), (2, count, 4), (2, 8, 8, 4)
+    logits, offsets, mask = (rng.normal(0, 0.7, shape).astype(np.float32) for shape in shapes)
+    batch = {"boxes": BOXES, "labels": labels, "mask": rng.choice(np.uint8([0, 1, 3, 255]), (2, 8, 8))}
+    return detector, Outputs(DenseOutputs(logits, offsets), grid, mask, []), batch
 
 
 def test_the_paper_loss_is_equations_1_to_6():
-    detector, outputs, batch = random_case("ssod_paper")
-    confidence, location = multibox_by_loops(detector.head.defaults, outputs.logits, outputs.offsets)
+    detector, outputs, batch = random_case("multibox")
+    confidence, location = multibox_by_loops(anchor_boxes(outputs.grid), *outputs.head)
     pixels = [minus_log_softmax(outputs.mask[at], truth) for at, truth in np.ndenumerate(batch["mask"]) if truth != 255]
     expected = {"class_loss": confidence, "box_loss": location, "segmentation_loss": sum(pixels) / len(pixels)}
     assert jax.tree.map(float, jax.jit(detector.loss)(outputs, batch)) == pytest.approx(expected, rel=1e-5)
 
 
 def test_decoding_undoes_encoding():
-    head = random_case("ssod_paper")[0].head
-    boxes = np.broadcast_to(BOXES[0, 0], (1, len(head.defaults), 4))
-    np.testing.assert_allclose(jax.jit(lambda boxes: head.boxes(head.encode(boxes)))(boxes), boxes, atol=1e-3)
+    detector, outputs, _ = random_case("multibox")
+    anchors = anchor_boxes(outputs.grid)
+    boxes = np.broadcast_to(BOXES[0, 0], (2, len(anchors), 4))
+    outputs = outputs._replace(head=outputs.head._replace(offsets=jax.jit(encode)(boxes, anchors)))
+    np.testing.assert_allclose(jax.jit(detector.decode)(outputs)["boxes"], boxes, atol=1e-3)
 
 
 def test_each_object_takes_its_best_aligned_cells():
-    detector, outputs, _ = random_case("ssod_small")
-    points, decoded = detector.head.points, jax.device_get(jax.jit(detector.decode)(outputs))
+    detector, outputs, _ = random_case("aligned")
+    points, decoded = outputs.grid.points, jax.device_get(jax.jit(detector.decode)(outputs))
     scores, predicted = decoded["scores"][0], decoded["boxes"][0]
-    owner, target = jax.device_get(jax.jit(assign)(points, scores, predicted, BOXES[0], LABELS[0]))
+    owner, target = jax.device_get(jax.jit(assign)(outputs.grid, scores, predicted, BOXES[0], LABELS[0]))
     claims = {}
     for number, (box, label) in enumerate(zip(BOXES[0, :3], LABELS[0], strict=False)):
         x, y, w, h = centre_form(box)
@@ -99,9 +102,9 @@ def test_each_object_takes_its_best_aligned_cells():
     assert set(owner[target > 0]) == {0, 1, 2}
 
 
-@pytest.mark.parametrize("preset", ["ssod_paper", "ssod_small"])
-def test_images_with_no_objects_still_teach(preset):
-    detector, outputs, batch = random_case(preset, labels=np.full_like(LABELS, -1))
+@pytest.mark.parametrize("head", ["multibox", "aligned"])
+def test_images_with_no_objects_still_teach(head):
+    detector, outputs, batch = random_case(head, labels=np.full_like(LABELS, -1))
 
     def loss(outputs):
         terms = detector.loss(outputs, batch)
@@ -111,4 +114,4 @@ def test_images_with_no_objects_still_teach(preset):
     assert terms["class_loss"] > 0
     assert terms["box_loss"] == 0
     assert all(np.isfinite(gradient).all() for gradient in jax.tree.leaves(gradients))
-    assert np.abs(gradients.logits).max() > 0
+    assert np.abs(gradients.head.logits).max() > 0
