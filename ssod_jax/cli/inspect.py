@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DEFAULT_PRESETS = {"detection": "ssod_small", "recognition": "a3net"}
+SHEET_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 COUNT_ROWS = {
     "images": "images",
@@ -50,6 +51,8 @@ def run(args: argparse.Namespace) -> None:
     dataset, findings = examine(data.source, classes=data.classes, masks=data.masks, train_split=data.train_split)
     config = config if args.config else load_config(DEFAULT_PRESETS[dataset.task])
     config = override(config, overrides(args) | {"data.task": dataset.task})
+    if args.sheet:
+        _check_sheet(args.sheet, config, dataset)
     training = None
     if data.train_split == "train" and not dataset.has_split("train"):
         log.info("There is no split 'train'. Set --config.data.train_split to see samples of another.")
@@ -64,6 +67,22 @@ def run(args: argparse.Namespace) -> None:
     findings.raise_problems()
 
 
+def _check_sheet(sheet: Path, config: ConfigDict, dataset: Dataset) -> None:
+    from ssod_jax.data.sources import source_paths
+    from ssod_jax.io.files import check_apart
+
+    if sheet.suffix.lower() not in SHEET_FORMATS:
+        raise UserError(f"--sheet needs a file name that ends in .jpg or .png, not {sheet}.")
+    examples = {example for part in (*dataset.splits.values(), *dataset.lists.values()) for example in part}
+    files = [part for example in examples for part in (example.image, getattr(example.mask, "source", None))]
+    inputs = [Path(file.path) for file in files if hasattr(file, "path")]
+    holding = {path.parent for path in inputs}
+    named = source_paths(config.data.source) + source_paths(config.data.masks)
+    # A label file's folder is the dataset's own if the images lie below it.
+    roots = [path.parent for path in named if path.is_file() and any(f.is_relative_to(path.parent) for f in holding)]
+    check_apart(f"--sheet={sheet}", [sheet.parent, sheet.resolve().parent], [*named, *roots, *holding], inputs)
+
+
 def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, Any]:
     """What this config would make of the data."""
     import numpy as np
@@ -72,17 +91,17 @@ def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, An
     from ssod_jax.data.inspection import contact_sheet
     from ssod_jax.data.sizes import ObjectSizes
     from ssod_jax.detectors.auto import resolve
+    from ssod_jax.io.files import replacing
     from ssod_jax.runs.run import configured_splits, detector_for
 
-    if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
-        raise UserError(f"--sheet needs a file name that ends in .jpg or .png, not {sheet}.")
-    train, val = configured_splits(config, dataset)
-    config = resolve(config, dataset.classes, train)
+    config = resolve(config, dataset.classes, configured_splits(config, dataset)[0])
+    train, val = configured_splits(config, dataset)  # Now with the pixel range that was chosen.
     detector = detector_for(config, dataset)
     objects = ObjectSizes(train, dataset.classes, detector.spec, detector.matchable)
     sheet.parent.mkdir(parents=True, exist_ok=True)
     pixels = contact_sheet(detector.sampler(train, augment=True), dataset.classes, config.seed)
-    PIL.Image.fromarray(pixels).save(sheet, quality=90)
+    with replacing(sheet) as partial:
+        PIL.Image.fromarray(pixels).save(partial, SHEET_FORMATS[sheet.suffix.lower()], quality=90)
     return {
         "train_images": len(train),
         "val_images": len(val or ()),

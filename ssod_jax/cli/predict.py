@@ -71,8 +71,9 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _saver(args: argparse.Namespace, files: Sequence[Media], threshold: float) -> Drawings | Prelabels:
-    from ssod_jax.inference.annotate import Drawings, check_apart
+    from ssod_jax.inference.annotate import Drawings
     from ssod_jax.inference.prelabels import Prelabels
+    from ssod_jax.io.files import check_apart
 
     saver: Drawings | Prelabels
     if args.labels:
@@ -80,7 +81,8 @@ def _saver(args: argparse.Namespace, files: Sequence[Media], threshold: float) -
         saver = Prelabels(args.out, files, args.labels, made_by)
     else:
         saver = Drawings(args.out, files, line_width=args.line_width, labels=not args.hide_labels)
-    check_apart(args.out, saver.folders, args.sources, files)
+    inputs = [Path(media.name) for media in files if media.live is None]
+    check_apart(f"--out={args.out}", [args.out, *saver.folders], filter(Path.is_dir, map(Path, args.sources)), inputs)
     return saver
 
 

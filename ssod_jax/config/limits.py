@@ -11,6 +11,7 @@ AUTO = "auto"
 FLEXIBLE_KEYS: dict[str, tuple[type, ...]] = {
     "data.image_size": (int, tuple),
     "data.crop_size": (int,),
+    "data.pixel_range": (tuple,),
     "augment.flip": (bool,),
     "model.pixel_mean": (tuple,),
     "model.pixel_std": (tuple,),

@@ -22,6 +22,7 @@ def base_config(detector: str) -> ConfigDict:
                 "masks": "",
                 "task": "detection",
                 "image_size": 320,
+                "pixel_range": AUTO,
                 "workers": -1,
             },
             "optimizer": {

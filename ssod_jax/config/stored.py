@@ -5,6 +5,7 @@ from typing import Any
 
 ADDED_KEYS: dict[str, dict[str, Any]] = {
     "every detector": {
+        "data.pixel_range": (0, 65536),
         "train.callbacks": (),
         "optimizer.name": "adamw",
         "optimizer.adamw.b1": 0.9,

@@ -105,7 +105,7 @@ def _locate(entries: Sequence[Entry], findings: Findings) -> Iterator[Located]:
             else:
                 if result.short:
                     findings.repairs["JPEGs read without their missing last bytes"].append(entry.id)
-                yield Located(entry, ImageFile(entry.image, result.stamp), result.header, frame)
+                yield Located(entry, ImageFile(entry.image, result.stamp, result.header.deep), result.header, frame)
 
 
 @cache

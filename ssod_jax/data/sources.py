@@ -71,6 +71,11 @@ def absolute_source(source: str) -> str:
     return "+".join(":".join(filter(None, part)) for part in _parts(source))
 
 
+def source_paths(source: str) -> list[Path]:
+    """The files and folders that it names."""
+    return [Path(place) for _, place in _parts(source) if Path(place).is_absolute()]
+
+
 def _absolute(place: str) -> Path:
     """Links are kept, since a linked folder of labels finds its images beside the link."""
     return Path(os.path.normpath(Path(place).expanduser().absolute()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,9 +15,14 @@ if TYPE_CHECKING:
 
 def build_detector(config: ConfigDict, classes: Sequence[str], compute: Compute | None = None) -> Detector:
     """Without `compute`, the detector is set up for prediction on this platform."""
+    import msgspec
+
+    from ssod_jax.data.depth import checked_pixel_range
     from ssod_jax.detectors.auto import without_data
     from ssod_jax.nn.kernels.compute import for_platform
     from ssod_jax.registry import DETECTORS
 
     compute = compute or for_platform(config.train.precision, training=False)
-    return DETECTORS.chosen(config)(config=without_data(config), classes=tuple(classes), compute=compute)
+    detector = DETECTORS.chosen(config)(config=without_data(config), classes=tuple(classes), compute=compute)
+    pixel_range = checked_pixel_range(config.data.pixel_range)
+    return replace(detector, spec=msgspec.structs.replace(detector.spec, pixel_range=pixel_range))

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from ssod_jax.boxes import sizes
 from ssod_jax.config.limits import AUTO
 from ssod_jax.config.overrides import flatten, load_config, override
+from ssod_jax.data.depth import measured_pixel_range
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError
 from ssod_jax.inference.inputs import height_and_width
@@ -140,6 +141,8 @@ def resolve(
             log.info("From %s: %s.", config.init_from, _listed(told))
     if not stored:
         chosen = chosen_from_data(config, classes, examples)
+        if "data.pixel_range" in wanted and (pixel_range := measured_pixel_range(examples)):
+            chosen["data.pixel_range"] = pixel_range
         unused = ["train.epochs"] if config.train.steps or config.train.minutes else []
         if told := {key: value for key, value in chosen.items() if key not in unused}:
             log.info("Chosen from the data: %s.", _listed(told))

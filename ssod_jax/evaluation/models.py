@@ -10,6 +10,7 @@ from jaxtyping import Int
 from rich.console import Console
 from rich.progress import track
 
+from ssod_jax.data.depth import with_pixel_range
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.metrics.confusion import count_pixels, pixel_ious
 from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
@@ -96,6 +97,7 @@ def _detections(predictor: Predictor, examples: Sequence[Example], masks: bool) 
 
 
 def evaluate(predictor: Predictor, split: Split, masks: bool = True) -> Evaluation:
+    split = replace(split, examples=with_pixel_range(split.examples, predictor.spec.pixel_range))
     spec, examples, classes = predictor.spec, split.examples, split.dataset.classes
     _check_fit(spec, split)
     from_model, shared = positions(spec.classes, classes), _shared_labels(classes, spec)

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import PIL.Image
 
-from ssod_jax.errors import UserError
 from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.drawing import MASK_PALETTE
 from ssod_jax.io.files import replacing
@@ -32,17 +31,6 @@ def unique_stems(wanted: Sequence[Path]) -> list[Path]:
         taken.add(stem.casefold())
         stems.append(Path(stem))
     return stems
-
-
-def check_apart(out: Path, written: Sequence[Path], sources: Sequence[str], files: Sequence[Media]) -> None:
-    """Refuses to write in a folder that is searched, or beside an input, whatever links lead there."""
-    searched = {Path(source).resolve() for source in sources if Path(source).is_dir()}
-    inputs = [Path(media.name) for media in files if media.live is None]
-    holding = {folder.resolve() for folder in {path.parent for path in inputs}}
-    holding |= {path.resolve().parent for path in inputs if path.is_symlink()}
-    for folder in {folder.resolve() for folder in {out, *written}}:
-        if folder in holding or not searched.isdisjoint([folder, *folder.parents]):
-            raise UserError(f"--out={out} would write among the inputs, in {folder}. Choose a folder apart from them.")
 
 
 class Drawings:

@@ -3,9 +3,11 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from ssod_jax.errors import UserError
 
 
 @contextmanager
@@ -47,6 +49,16 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+def check_apart(option: str, written: Iterable[Path], searched: Iterable[Path], inputs: Sequence[Path]) -> None:
+    """Refuses folders to write in that lie in one that is searched, or hold an input, whatever links lead there."""
+    trees = {folder.resolve() for folder in searched}
+    holding = {folder.resolve() for folder in {path.parent for path in inputs}}
+    holding |= {path.resolve().parent for path in inputs if path.is_symlink()}
+    for folder in {folder.resolve() for folder in set(written)}:
+        if folder in holding or not trees.isdisjoint([folder, *folder.parents]):
+            raise UserError(f"{option} would write among the inputs, in {folder}. Choose a place apart from them.")
 
 
 def cache_folder() -> Path:

@@ -227,6 +227,7 @@ class ImageFile:
     path: str | os.PathLike[str]
     stamp: bytes = b""
     """A digest of the content, where a dataset has checked the file."""
+    deep: bool = False
     pixel_range: PixelRange | None = None
 
     @property

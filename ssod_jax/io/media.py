@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import PIL.Image
 
 from ssod_jax.errors import UserError
-from ssod_jax.io.images import IMAGE_SUFFIXES, opened, read_header, read_image
+from ssod_jax.io.images import IMAGE_SUFFIXES, as_rgb, opened, read_header, read_image
 from ssod_jax.types import Image, PixelRange
 
 log = logging.getLogger(__name__)
@@ -150,6 +150,8 @@ class Picture:
         return math.prod(size[:2]) / PIXELS_AHEAD
 
     def read(self, warn: bool = False) -> Image:
+        if getattr(self.content, "deep", False):  # A dataset's image, which the model must see on its own scale.
+            return as_rgb(self.content.decode(), self.pixel_range)
         if hasattr(self.content, "read"):
             return read_image(self.content.read())
         if self.content is not None or not self.media:

@@ -15,6 +15,7 @@ from ssod_jax.backend import compiling, devices
 from ssod_jax.config.limits import AUTO
 from ssod_jax.config.overrides import override, unflatten
 from ssod_jax.data.dataset import Dataset
+from ssod_jax.data.depth import checked_pixel_range, with_pixel_range
 from ssod_jax.data.sources import open_dataset
 from ssod_jax.data.splits import training_splits
 from ssod_jax.detectors import build_detector
@@ -41,7 +42,9 @@ def configured_dataset(config: ConfigDict) -> Dataset:
 
 
 def configured_splits(config: ConfigDict, dataset: Dataset) -> tuple[Sequence[Example], Sequence[Example] | None]:
-    return training_splits(dataset, config.data.train_split, config.data.val_split, config.data.holdout)
+    train, val = training_splits(dataset, config.data.train_split, config.data.val_split, config.data.holdout)
+    pixel_range = checked_pixel_range(config.data.pixel_range)
+    return with_pixel_range(train, pixel_range), val and with_pixel_range(val, pixel_range)
 
 
 def detector_for(config: ConfigDict, dataset: Dataset, compute: Compute = PORTABLE) -> Detector:

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from ssod_jax.backend import compiling, devices
 from ssod_jax.config.overrides import override
+from ssod_jax.data.depth import with_pixel_range
 from ssod_jax.data.pipeline import Sampler
 from ssod_jax.data.sizes import ObjectSizes
 from ssod_jax.data.sources import absolute_source
@@ -78,6 +79,8 @@ def train(config: ConfigDict, workdir: Path, started: float | None = None, alone
     with claim(workdir):
         config = resolve(config, dataset.classes, examples, stored_config(workdir))
         detector = detector_for(config, dataset, for_platform(config.train.precision, training=True))
+        scale = detector.spec.pixel_range
+        examples, val = with_pixel_range(examples, scale), val and with_pixel_range(val, scale)
         manifest = manifest_for(workdir, config, dataset.classes, examples, val)
         run = Run(workdir.resolve(), config, dataset.classes)
         if run.finished:

@@ -1,7 +1,9 @@
 import io
 import struct
+import sys
 import zlib
 
+import cv2
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
@@ -9,6 +11,7 @@ import pytest
 from label_files import coco_json, image, label_map, load, refusal, voc_object, voc_xml, write
 
 from ssod_jax.data.augment import Augmentation
+from ssod_jax.data.sources import examine
 from ssod_jax.errors import UserError
 from ssod_jax.io.images import MAX_BYTES, read_image
 
@@ -152,3 +155,49 @@ def test_a_palette_mask_keeps_its_values_and_its_place_under_augmentation(tmp_pa
             np.testing.assert_allclose(extent(view.mask == 1), box, atol=1)
             aligned += 1
     assert aligned > 10
+
+
+def test_a_jpeg_without_its_last_bytes_loads_and_is_named(tmp_path):
+    path = image(tmp_path / "short.jpg", (400, 400))
+    whole = read_image(path)
+    write(path, path.read_bytes()[:-40])
+    dataset, findings = examine(str(voc_xml(tmp_path / "short.xml", size=None)))
+    assert not findings.problems and any("last bytes" in line and "short" in line for line in findings.summary())
+    np.testing.assert_allclose(dataset.split("all")[0].image.read()[:380], whole[:380], atol=2)
+
+
+@pytest.mark.parametrize("suffix", [".avif", ".heic"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_what_phones_write_is_read_upright(tmp_path, suffix, orientation):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    path, expected = marked(tmp_path / f"a{suffix}", orientation), read_image(marked(tmp_path / "b.png", orientation))
+    (example,) = load(voc_xml(tmp_path / "a.xml", size=None)).split("all")
+    assert (example.height, example.width) == expected.shape[:2]
+    for pixels in (example.image.read(), read_image(path), read_image(PIL.Image.open(path))):
+        np.testing.assert_array_equal(pixels > 128, expected > 128)
+
+
+def test_heic_without_its_extra_is_not_called_damaged(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(UserError, match=r"a\.heic is not read.*pillow-heif"):
+        read_image(write(tmp_path / "a.heic", b"\0\0\0\x10ftypheic\0\0\0\0"))
+
+
+@pytest.mark.parametrize("bands", [3, 4])
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "unit"),
+    [(".tif", "u1", 1), (".png", "u1", 1), (".tif", "u2", 16), (".png", "u2", 256), (".tif", "f4", 1 / 256)],
+)
+def test_deep_colour_and_a_fourth_band_change_no_colour(tmp_path, suffix, dtype, unit, bands):
+    pixels = np.full((6, 8, bands), np.array([30, 128, 250, 40][:bands]) * unit, dtype)
+    cv2.imwrite(path := str(tmp_path / f"a{suffix}"), pixels, [cv2.IMWRITE_TIFF_COMPRESSION, 1] * (suffix == ".tif"))
+    assert read_image(path)[3, 4].tolist() == [250, 128, 30]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_a_turned_tiff_takes_labels_in_its_stored_frame(tmp_path, dtype):
+    pixels, exif = np.zeros((20, 40), dtype), PIL.Image.Exif()
+    pixels[2:8, 4:16], exif[0x0112] = 255, 6
+    PIL.Image.fromarray(pixels).save(tmp_path / "a.tif", exif=exif)
+    (example,) = load(voc_xml(tmp_path / "a.xml", voc_object("cat", (5, 3, 16, 8)), size=(40, 20))).split("all")
+    assert example.boxes[0].tolist() == extent(example.image.read()[..., 0] > 128) == [12, 4, 18, 16]

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Listing, in_natural_order
@@ -23,14 +24,14 @@ from ssod_jax.data.readers.extra_masks import attach_masks
 from ssod_jax.errors import UserError
 from ssod_jax.io.files import cache_folder
 from ssod_jax.io.images import as_rgb, decode
-from ssod_jax.types import SIXTEEN_BITS, Image, PixelRange, Task
+from ssod_jax.types import Image, PixelRange, Task
 
 log = logging.getLogger(__name__)
 
 INFO_FILE = "dataset_info.json"
 ARCHIVES_FILE = "ssod_archives.json"
 """The unpacked archives that a dataset was prepared from, which hold its masks."""
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 COCO_IDS = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 """TFDS numbers COCO's 80 categories from 0. These are their own ids."""
 
@@ -51,6 +52,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     crowd: list[bool] = []
     areas: list[float] = []
     coco_id: int | None = None
+    deep: bool = False
 
 
 class Index(msgspec.Struct):
@@ -77,15 +79,19 @@ class RecordImage:
     position: int
     span: tuple[int, int]
     stamp: bytes
-    pixel_range: PixelRange | None = SIXTEEN_BITS
+    deep: bool
+    pixel_range: PixelRange | None = None
 
     def read(self) -> Image:
+        return as_rgb(self.decode(), self.pixel_range)
+
+    def decode(self) -> np.ndarray:
         try:
             record = self._record()
         except (OSError, RuntimeError, IndexError, ValueError) as error:
             raise UserError(f"Cannot read {self.name} from {self.shard}: {error}") from None
         # The boxes are fractions of the image as stored, since TensorFlow ignores EXIF.
-        return as_rgb(decode(record[slice(*self.span)], self.name, turn=False), self.pixel_range)
+        return decode(record[slice(*self.span)], self.name, turn=False)
 
     def _record(self) -> bytes:
         if not is_tfrecord(self.shard):
@@ -168,7 +174,7 @@ def read_tfds(name: str, findings: Findings) -> Listing:
 
 def _entry(record: Record, index: Index, folder: str, split: str, version: int, origin: str | None) -> Entry:
     name, shard = f"{folder}{split}{os.sep}{record.id}", folder + record.shard
-    image = RecordImage(name, shard, version, record.position, record.span, record.stamp)
+    image = RecordImage(name, shard, version, record.position, record.span, record.stamp, record.deep)
     names, boxes = ([index.classes[label] for label in record.labels], record.boxes) if origin else ([], [])
     entry = Entry(record.id, image, origin, names, boxes, record.size, index.convention, coco_id=record.coco_id)
     if origin:

@@ -112,7 +112,8 @@ def _records(split: str, shards: list[Any]) -> Iterator[Record]:
 def _record(fields: dict[str, list], raw: bytes, default_id: str, shard: str, position: int) -> Record:
     (image,), names = fields["image"], fields.get("image/filename")
     name = image_stem(names[0].decode()) if names else default_id
-    start, (width, height) = raw.index(image), read_header(io.BytesIO(image), name).stored_size
+    start, header = raw.index(image), read_header(io.BytesIO(image), name)
+    width, height = header.stored_size
     if "objects/bbox" in fields:
         labels, fractions = fields.get("objects/label", []), np.reshape(fields["objects/bbox"], (-1, 4))
     else:  # An unlabelled image has the label -1.
@@ -125,6 +126,7 @@ def _record(fields: dict[str, list], raw: bytes, default_id: str, shard: str, po
         crowd=list(map(bool, fields.get("objects/is_crowd", ()))),
         areas=fields.get("objects/area", []),
         coco_id=next((value for value in fields.get("image/id", ()) if isinstance(value, int)), None),
+        deep=header.deep,
     )
 
 
