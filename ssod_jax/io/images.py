@@ -29,6 +29,8 @@ MAX_BYTES = 512 * 2**20
 ORIENTATION_TAG = 0x0112
 JPEG_FORMATS, JPEG_SCAN, JPEG_END = ("JPEG", "MPO"), b"\xff\xda", b"\xff\xd9"
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+FOUR_BANDS = "RGBX"
+"""The mode of the TIFFs that decode only when every band is asked for."""
 NARROW = 1 / 8
 """Values that span less than this share of their range, as a thermal camera's do, are stretched to fill it."""
 
@@ -105,13 +107,17 @@ def _tiff_header(file: BinaryIO, start: bytes, name: str) -> Header:
     bands, bits = tags.get(tiff.SAMPLESPERPIXEL, 1), tags.get(tiff.BITSPERSAMPLE, (1,))[0]
     planes = bands > 1 and tags.get(tiff.PLANAR_CONFIGURATION) == 2
     half_float = bits == 16 and tags.get(tiff.SAMPLEFORMAT, (1,))[0] == 3
-    grey_bands = bands > 2 and tags.get(tiff.PHOTOMETRIC_INTERPRETATION) == 1
-    if bands > 4 or half_float or (planes if bits > 8 else grey_bands):  # The decoders fail on these, or mix bands up.
+    photometric, plain_alpha = tags.get(tiff.PHOTOMETRIC_INTERPRETATION), tags.get(tiff.EXTRASAMPLES) == (2,)
+    odd_grey = bands > 1 and photometric == 1 and not (bands == 2 and plain_alpha and not planes)
+    # The decoders fail on these, or mix bands up.
+    if bands > 4 or half_float or (planes or bands == 2 if bits > 8 else odd_grey):
         raise UserError(
             f"{name} is not read: it is a TIFF of {bands} band(s) of {bits} bits in an unusual layout. "
             "Save it as grey, or as RGB interleaved by pixel, in 8- or 16-bit integers or 32-bit floats."
         )
     mode = "RGB" if bands > 2 else "L" if bits == 8 else "I" if bits > 8 else "1"
+    if bands == 4 and photometric in (1, 2) and (bits > 16 or (bits == 8 and not plain_alpha)):
+        mode = FOUR_BANDS
     starts = tags.get(tiff.STRIPOFFSETS) or tags[tiff.TILEOFFSETS]
     lengths = tags.get(tiff.STRIPBYTECOUNTS) or tags.get(tiff.TILEBYTECOUNTS, (0,))
     return Header(size, orientation if orientation in TURNS else 1, "TIFF", mode, bits > 8, starts[-1] + lengths[-1])
@@ -146,7 +152,10 @@ def check_bytes(size: int, name: str) -> None:
 def decode(data: bytes, name: str, turn: bool = True, warn: bool = False) -> np.ndarray:
     """Pixels of the file's own type, in one channel or three. `warn` names a JPEG whose last bytes are missing."""
     header = read_header(io.BytesIO(data), name)
-    if header.format in ("TIFF", "AVIF", "HEIF") and not header.deep:  # OpenCV would darken a TIFF by its fourth band.
+    if header.mode == FOUR_BANDS:
+        bands = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        pixels = None if bands is None else bands[..., 2::-1]
+    elif header.format in ("TIFF", "AVIF", "HEIF") and not header.deep:  # OpenCV would darken a TIFF by its alpha.
         pixels = _with_pillow(data)
     else:
         pixels = _with_opencv(data, header)

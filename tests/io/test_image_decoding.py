@@ -9,9 +9,10 @@ import PIL.Image
 import PIL.ImageOps
 import pytest
 from label_files import coco_json, image, label_map, load, refusal, voc_object, voc_xml, write
+from tiny import tiny_config
 
-from ssod_jax.data.augment import Augmentation
 from ssod_jax.data.sources import examine
+from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError
 from ssod_jax.io.images import MAX_BYTES, read_image
 
@@ -22,7 +23,7 @@ def marked(path, orientation):
     """40×20 as stored, and black but for a white box at (4, 2, 16, 8)."""
     pixels, exif = np.zeros((20, 40, 3), np.uint8), PIL.Image.Exif()
     pixels[2:8, 4:16], exif[0x0112] = 255, orientation
-    PIL.Image.fromarray(pixels).save(path, exif=exif, quality=100)
+    PIL.Image.fromarray(pixels).save(path, exif=exif.tobytes(), quality=100)
     return path
 
 
@@ -147,9 +148,10 @@ def test_a_palette_mask_keeps_its_values_and_its_place_under_augmentation(tmp_pa
     values[18:42, 28:52], values[20:40, 30:50] = 255, 15
     image(tmp_path / "a.jpg"), label_map(tmp_path / "SegmentationClass/a.png", values)
     examples = load(voc_xml(tmp_path / "a.xml", voc_object("person", (31, 21, 50, 40)))).split("all")
-    augmentation, aligned = Augmentation(crop, (0.5, 1.6), 1.3, flip=True, colour=1.0, mosaic=0.0), 0
+    config = tiny_config({"data.image_size": 96, "augment.crop": crop, "augment.zoom": (0.5, 1.6)})
+    augmentation, aligned = build_detector(config, ["person"]).augmentation, 0
     for seed in range(20):
-        view = augmentation.view(examples, 0, 96, np.random.default_rng(seed))
+        view = augmentation.view(examples, 0, np.ones(1), np.random.default_rng(seed))
         assert set(np.unique(view.mask)) <= {0, 1, 255}
         for box in view.boxes:
             np.testing.assert_allclose(extent(view.mask == 1), box, atol=1)
