@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
     from ssod_jax.data.dataset import Dataset
+    from ssod_jax.data.findings import Findings
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(report, indent=2))
     else:
-        _show(report, findings.summary())
+        _show(report, findings)
     findings.raise_problems()
 
 
@@ -114,10 +115,11 @@ def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, An
     }
 
 
-def _show(report: dict[str, Any], findings: list[str]) -> None:
+def _show(report: dict[str, Any], findings: Findings) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
+    print(*findings.account(), sep="\n", end="\n\n")
     splits = report["splits"]
     headings = [name if counts["labelled"] else f"{name} (no labels)" for name, counts in splits.items()]
     table = Table("", *(Column(heading, justify="right") for heading in headings), box=None, header_style="bold")
@@ -135,8 +137,9 @@ def _show(report: dict[str, Any], findings: list[str]) -> None:
         _show_training(training)
     if groups := report["duplicates"]:
         print(f"Groups of identical images: {len(groups):,}, such as", " = ".join(m["image"] for m in groups[0][:2]))
-    warnings = training["warnings"] if training else []
-    print(*findings, *warnings, *(() if report["problems"] or warnings else ["No problems found."]), sep="\n")
+    doubts = [*findings.summary(), *(training["warnings"] if training else ())]
+    verdict = "No errors, but see the notes above." if doubts or report["duplicates"] else "No problems found."
+    print(*doubts, *(() if report["problems"] else [verdict]), sep="\n")
 
 
 def _show_training(training: dict[str, Any]) -> None:

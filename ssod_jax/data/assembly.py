@@ -39,15 +39,12 @@ def assemble(listing: Listing, selection: Selection, findings: Findings) -> Data
     _make_ids_unique(entries)
     examples = _examples(list(_locate(entries, findings)), labels, findings)
 
-    splits, overlapping = _disjoint(listing.splits)
+    splits, overlapping = _disjoint(listing.splits, findings)
     kept_splits, kept_lists = (
         {name: kept for name, part in parts.items() if (kept := [examples[e] for e in part if e in examples])}
         for parts in (splits, listing.lists | overlapping)
     )
-    for group in duplicates(kept_splits):
-        if len({split for split, _ in group}) > 1:
-            places = " = ".join(f"{example.id} in {split}" for split, example in group[:3])
-            findings.notes["identical images in different splits"].append(places)
+    kept_splits = _with_twins_together(kept_splits, {examples[e] for e in listing.hashed if e in examples}, findings)
     named = listing.splits | listing.lists
     return Dataset(
         classes,
@@ -64,16 +61,39 @@ def assemble(listing: Listing, selection: Selection, findings: Findings) -> Data
     )
 
 
-def _disjoint(splits: Mapping[str, list[Entry]]) -> tuple[dict[str, list[Entry]], dict[str, list[Entry]]]:
+def _disjoint(
+    splits: Mapping[str, list[Entry]], findings: Findings
+) -> tuple[dict[str, list[Entry]], dict[str, list[Entry]]]:
     """The splits in order, and apart from them any that shares an image with an earlier one."""
     disjoint: dict[str, list[Entry]] = {}
     overlapping: dict[str, list[Entry]] = {}
-    seen: set[str] = set()
+    seen: dict[str, str] = {}
     for name in dict.fromkeys([*filter(splits.__contains__, SPLITS), *splits]):
-        images = {entry.image_name for entry in splits[name]}
-        (disjoint if seen.isdisjoint(images) else overlapping)[name] = splits[name]
-        seen |= images
+        shared = [entry for entry in splits[name] if entry.image_name in seen]
+        (overlapping if shared else disjoint)[name] = splits[name]
+        for entry in shared:
+            findings.notes[f"images in both {seen[entry.image_name]} and {name}"].append(entry.id)
+        seen = dict.fromkeys((entry.image_name for entry in splits[name]), name) | seen
     return disjoint, overlapping
+
+
+def _with_twins_together(
+    splits: dict[str, list[Example]], hashed: set[Example], findings: Findings
+) -> dict[str, list[Example]]:
+    """Identical images that a hash parted follow the first by name, or one whose split the user gave."""
+    moves: dict[Example, str] = {}
+    for group in duplicates(splits):
+        leader, _ = min(group, key=lambda member: (member[1] in hashed, member[1].id))
+        moves |= {example: leader for split, example in group if example in hashed and split != leader}
+        if len({moves.get(example, split) for split, example in group}) > 1:
+            places = " = ".join(f"{example.id} in {split}" for split, example in group[:3])
+            findings.notes["identical images in different splits"].append(places)
+    moved = {name: [example for example in part if example not in moves] for name, part in splits.items()}
+    for example, name in moves.items():
+        moved[name].append(example)
+    if "train" in splits and not moved["train"] and hashed.issuperset(moved.get("val", ())):
+        moved["train"] = moved.pop("val", [])
+    return {name: part for name, part in moved.items() if part}
 
 
 def _make_ids_unique(entries: Sequence[Entry]) -> None:

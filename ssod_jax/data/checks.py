@@ -46,20 +46,30 @@ def checked_boxes(
     normalised = np.array([entry.normalised for entry in entries], bool)[owners]
     offsets = np.array([entry.convention for entry in entries], np.float64).reshape(-1, 2, 1)[owners]
 
-    finite = np.asarray(np.isfinite(written).all(axis=(1, 2)))
+    rotations = np.zeros(len(owners))
+    for owner, entry in enumerate(entries):
+        if entry.rotations:
+            start = np.searchsorted(owners, owner)
+            rotations[start : start + len(entry.rotations)] = entry.rotations
+
+    finite = np.asarray(np.isfinite(written).all(axis=(1, 2))) & np.isfinite(rotations)
+    rotations[~finite] = 0
+    fractions = _fractions(entries, written, finite & ~normalised, owners, findings)
     corners = np.where(finite[:, None, None], written, 0) * np.where(normalised[:, None, None], size, 1)
     swapped = (corners[:, 0] > corners[:, 1]).any(axis=1)
     corners[swapped] = np.sort(corners[swapped], axis=1)
     # An inclusive convention would make a stray click into a box of one pixel.
     corners += np.where((corners[:, 0] == corners[:, 1]).all(axis=1)[:, None, None], 0, offsets)
+    turned = rotations % 180 != 0
+    corners[turned] = _extents(corners[turned], rotations[turned])
     flat = (corners[:, 0] == corners[:, 1]).any(axis=1)
     clipped = corners.clip(0, size)
     overhang = (np.abs(clipped - corners) > ROUNDING).any(axis=(1, 2))
     gone = (clipped[:, 0] == clipped[:, 1]).any(axis=1)
     outside = np.where(flat, ((corners[:, 1:] < 0) | (corners[:, :1] > size)).any(axis=(1, 2)), gone)
-    sound = finite & ~outside
+    sound = finite & ~outside & ~fractions
 
-    for index in np.flatnonzero(~sound):
+    for index in np.flatnonzero(~sound & ~fractions):
         entry, (width, height) = entries[owners[index]], frames[owners[index]].size
         number = index - np.searchsorted(owners, owners[index])
         fault = f"lies wholly outside the {width}×{height} image" if finite[index] else "is not finite"
@@ -70,6 +80,7 @@ def checked_boxes(
         )
     repairs = {
         "boxes with their corners put in order": swapped,
+        "turned boxes replaced by their upright extent": turned,
         "boxes clipped to the image": overhang,
         "boxes without area, dropped from training": flat,
     }
@@ -78,6 +89,34 @@ def checked_boxes(
             findings.repairs[kind].append(entries[owner].id)
     orientations = np.array([frame.orientation for frame in frames], int)[owners]
     return _upright(clipped, size, orientations).reshape(-1, 4).astype(np.float32), sound
+
+
+def _fractions(
+    entries: Sequence[Entry],
+    written: Float[np.ndarray, "n 2 2"],
+    in_pixels: Bool[np.ndarray, " n"],
+    owners: Int[np.ndarray, " n"],
+    findings: Findings,
+) -> Bool[np.ndarray, " n"]:
+    """The boxes of images whose labels, though due in pixels, all lie within the first two. Each file is named once."""
+    small = in_pixels & (written.max(axis=(1, 2)) <= 2)
+    small &= ~np.isin(owners, owners[~small]) if small.any() else False
+    boxes = written[small]
+    telling = (boxes[:, 0] != boxes[:, 1]).all(axis=1) & ((boxes % 1 != 0) | (boxes[:, 1:] == 1)).any(axis=(1, 2))
+    guilty = np.unique(owners[small][telling])
+    for origin, entry in {entries[owner].origin: entries[owner] for owner in guilty[::-1]}.items():
+        findings.problems.append(
+            f"{origin}: the boxes of {entry.image_name} look like fractions of the image, but must be in pixels."
+        )
+    return np.isin(owners, guilty)
+
+
+def _extents(corners: Float[np.ndarray, "n 2 2"], degrees: Float[np.ndarray, " n"]) -> Float[np.ndarray, "n 2 2"]:
+    """Of boxes turned about their centres."""
+    centres, halves = corners.mean(axis=1), (corners[:, 1] - corners[:, 0]) / 2
+    angles = np.radians(degrees)[:, None]
+    reach = halves * np.abs(np.cos(angles)) + halves[:, ::-1] * np.abs(np.sin(angles))
+    return np.stack([centres - reach, centres + reach], axis=1)
 
 
 def _upright(

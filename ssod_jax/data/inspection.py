@@ -22,6 +22,8 @@ TILES, COLUMNS, TILE_SIZE, GAP = 24, 6, 288, 4
 def overview(dataset: Dataset, findings: Findings) -> dict[str, Any]:
     return {
         "task": dataset.task,
+        "sources": [{"path": o.path, "format": o.format, "splits_from": o.splits_from} for o in findings.origins],
+        "unused": findings.unused,
         "classes": list(dataset.classes),
         "splits": {name: _split_counts(dataset, name) for name in dataset.splits},
         "lists": {name: len(examples) for name, examples in dataset.lists.items()},

@@ -57,10 +57,32 @@ class Entry:
     mask: Outlines | LabelMap | None = None
     coco_id: int | str | None = None
     group: str | None = None
+    split: str | None = None
+    """As its label file states it."""
+    rotations: Sequence[float] | None = None
+    """Degrees by which each box is turned about its centre."""
 
     @property
     def image_name(self) -> str:
         return self.image if isinstance(self.image, str) else self.image.name
+
+
+@dataclass
+class Labels:
+    """What one format's label files say, before the entries are sorted into splits."""
+
+    entries: list[Entry]
+    classes: Sequence[str] = ()
+    task: Task = "detection"
+    split_source: str = "the label files' names"
+    """Where `Entry.split` came from."""
+    backgrounds: bool = False
+    """Whether an image without a label file has no objects, as opposed to no labels."""
+    all_images_given: bool = False
+    """Whether the entries settle which images there are, and folders say nothing more about their splits."""
+    category_ids: Mapping[str, Mapping[str, int | str]] = field(default_factory=dict)
+    """By label file."""
+    files: Sequence[str] = ()
 
 
 @dataclass
@@ -72,6 +94,8 @@ class Listing:
     task: Task = "detection"
     category_ids: dict[str, Mapping[str, int | str]] = field(default_factory=dict)
     """By split."""
+    hashed: set[Entry] = field(default_factory=set)
+    """The entries whose split was drawn by hash, and not given by the user."""
 
     def entries(self) -> list[Entry]:
         """Each entry once, however many lists hold it."""
@@ -107,6 +131,7 @@ def join(listings: Mapping[str, Listing]) -> Listing:
     joined = Listing({}, task=next(iter(listings.values())).task)
     for part, listing in listings.items():
         joined.classes = list(dict.fromkeys([*joined.classes, *listing.classes]))
+        joined.hashed |= listing.hashed
         for name, entries in listing.splits.items():
             joined.splits.setdefault(name, []).extend(entries)
         for name, entries in (listing.splits | listing.lists).items():

@@ -1,6 +1,5 @@
 """Checks image files without decoding them: the header, whether the file is whole, and a stamp of its content."""
 
-import filecmp
 import hashlib
 import os
 import time
@@ -86,14 +85,24 @@ def duplicates(splits: Mapping[str, Sequence[Example]]) -> list[list[tuple[str, 
         for example in examples:
             by_stamp[getattr(example.image, "stamp", b"")].append((split, example))
     by_stamp.pop(b"", None)
-    groups = [
-        [group[0], *(member for member in group[1:] if _same_bytes(group[0][1], member[1]))]
-        for group in by_stamp.values()
-        if len(group) > 1
-    ]
-    return [group for group in groups if len(group) > 1]
+    groups = [group for group in by_stamp.values() if len(group) > 1]
+    # Uncompressed images with plain borders share a stamp. Their middles part them without reading them whole.
+    for digest in (_middle, _digest):
+        parts = defaultdict(list)
+        for number, group in enumerate(groups):
+            for split, example in group:
+                image = example.image  # The stamp of anything but a file covers all of it.
+                parts[number, digest(image.name) if isinstance(image, ImageFile) else b""].append((split, example))
+        groups = [group for group in parts.values() if len(group) > 1]
+    return groups
 
 
-def _same_bytes(a: Example, b: Example) -> bool:
-    """The stamp of anything but a file covers all of it."""
-    return not isinstance(a.image, ImageFile) or filecmp.cmp(a.image.name, b.image.name, shallow=False)
+def _middle(path: str) -> bytes:
+    with opened(path) as file:
+        file.seek(os.fstat(file.fileno()).st_size // 2)
+        return stamp_of(file.read(STAMPED_BYTES))
+
+
+def _digest(path: str) -> bytes:
+    with opened(path) as file:
+        return stamp_of(file.read())

@@ -10,14 +10,13 @@ from pathlib import Path
 from ssod_jax.data.assembly import assemble
 from ssod_jax.data.classes import select_classes
 from ssod_jax.data.dataset import Dataset, split_parts
-from ssod_jax.data.findings import Findings
+from ssod_jax.data.findings import Findings, Origin
 from ssod_jax.data.listing import Listing, join
 from ssod_jax.data.readers import FORMATS, read_path
 from ssod_jax.data.readers.extra_masks import attach_masks
 from ssod_jax.data.readers.tfds import is_prepared, read_tfds
 from ssod_jax.data.scenes import DEFAULT_IMAGES, scenes_listing
 from ssod_jax.errors import UserError
-from ssod_jax.process import owns_process
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +35,8 @@ def open_dataset(
     """
     dataset, findings = examine(source, classes=classes, masks=masks, train_split=train_split, lenient=lenient)
     findings.raise_problems()
+    for line in findings.account():
+        log.info(line)
     for line in findings.summary():
         log.warning(line)
     return dataset
@@ -48,9 +49,10 @@ def examine(
     findings = Findings()
     with _no_garbage_collection():
         listings: dict[str, Listing] = {}
-        for kind, place in _parts(source):
+        for kind, place in (sources := _parts(source)):
             name = place if kind == "tfds" else Path(place).name or kind
-            listings[f"{name}_{len(listings) + 1}" if name in listings else name] = _read(kind, place, findings)
+            name = f"{name}_{len(listings) + 1}" if name in listings else name
+            listings[name] = _read(kind, place, findings, joined=len(sources) > 1)
         listing = join(listings) if len(listings) > 1 else listings.popitem()[1]
         if not listing.entries():
             findings.raise_problems()
@@ -101,14 +103,16 @@ def _part(written: str) -> tuple[str, str]:
     return (kind, str(_absolute(place))) if colon and kind in (*FORMATS, "tfds") else ("", str(_absolute(written)))
 
 
-def _read(kind: str, place: str, findings: Findings) -> Listing:
+def _read(kind: str, place: str, findings: Findings, joined: bool) -> Listing:
     if kind == "scenes":
         if place and not (place.isdecimal() and int(place)):
             raise UserError(f"scenes:N needs a number of training images, not {place!r}.")
+        findings.origins.append(Origin("scenes", kind, "generated shapes", "the generator"))
         return scenes_listing(int(place or DEFAULT_IMAGES))
     if kind == "tfds" or is_prepared(Path(place)):
+        findings.origins.append(Origin(place, "tfds", "a TensorFlow Datasets set", "TFDS"))
         return read_tfds(place, findings)
-    return read_path(Path(place), kind, findings)
+    return read_path(Path(place), kind, findings, joined)
 
 
 @contextmanager
@@ -119,8 +123,5 @@ def _no_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        if owns_process():  # Together these move everything to the oldest generation, unscanned.
-            gc.freeze()
-            gc.unfreeze()
         if enabled:
             gc.enable()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssod_jax.data.dataset import Dataset
+from ssod_jax.data.probing import duplicates
 from ssod_jax.errors import UserError
 from ssod_jax.types import Example
 
@@ -66,7 +67,12 @@ def _can_validate(dataset: Dataset, train_split: str) -> bool:
     """Training on `trainval` uses val up by choice. A val that overlaps `train` itself is left to be refused."""
     if not dataset.has_split("val") or not dataset.is_labelled("val"):
         return False
-    return train_split == "train" or not _shared(dataset.split(train_split), dataset.split("val"))
+    if train_split == "train":
+        return True
+    train, val = dataset.split(train_split), dataset.split("val")
+    # A folder for `trainval` holds copies.
+    copies = duplicates({"train": train, "val": val}) if "trainval" in train_split else ()
+    return not (_shared(train, val) or any(len({split for split, _ in group}) > 1 for group in copies))
 
 
 def _shared(train: Sequence[Example], val: Sequence[Example]) -> list[Example]:
@@ -84,14 +90,23 @@ def _hold_out(
     if not 0 < share < 1:
         raise UserError(f"data.holdout must lie between 0 and 1, not {share}.")
     draws = np.array([stable_fraction(dataset.groups.get(example.id, example.id), "holdout") for example in examples])
+    places = {example: place for place, example in enumerate(examples)}
+    for group in duplicates({"": examples}):  # Identical images fall on one side.
+        twins = sorted((example for _, example in group), key=lambda example: example.id)
+        if not any(twin.id in dataset.groups for twin in twins):
+            draws[[places[twin] for twin in twins]] = draws[places[twins[0]]]
     # However few the images, neither side is empty unless there is only one.
     held = (((draws < share) | (draws == draws.min())) & (draws < draws.max())).tolist()
     train = [example for example, out in zip(examples, held, strict=True) if not out]
     return train, [example for example, out in zip(examples, held, strict=True) if out] or None
 
 
-def fingerprint(examples: Sequence[Example]) -> str:
-    """Changes with any label, image or mask, and not when the folder moves. It reads no file."""
+def fingerprint(train: Sequence[Example], val: Sequence[Example] | None = None) -> str:
+    """Changes with any label, and any image's or mask's stamp, but not when the folder moves. It reads no file."""
+    return _digest(train) + (_digest(val) if val else "")
+
+
+def _digest(examples: Sequence[Example]) -> str:
     digest = hashlib.sha256()
     for example in examples:
         digest.update(f"{example.id}:{example.width}:{example.height}".encode(errors="surrogateescape"))

@@ -113,8 +113,7 @@ def _rebuilt(run: Run, dataset: Dataset, source: str, as_trained: bool) -> tuple
         train, val = training_splits(dataset, data.train_split, data.val_split, data.holdout)
     except UserError:
         return None, False
-    digest = fingerprint(train) + (fingerprint(val) if val else "")
-    return SeenImages.of(train, val), digest == read_manifest(run.path).fingerprint
+    return SeenImages.of(train, val), fingerprint(train, val) == read_manifest(run.path).fingerprint
 
 
 def run_split(

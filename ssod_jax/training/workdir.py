@@ -46,7 +46,7 @@ def stored_config(folder: Path) -> dict[str, Any] | None:
 def manifest_for(
     folder: Path, config: ConfigDict, classes: tuple[str, ...], train: Sequence[Example], val: Sequence[Example] | None
 ) -> Manifest:
-    data = fingerprint(train) + (fingerprint(val) if val else "")
+    data = fingerprint(train, val)
     manifest = Manifest(config=flatten(config), classes=classes, fingerprint=data, images=SeenImages.of(train, val))
     if not (folder / MANIFEST_FILE).exists():
         if any(not path.name.startswith(".") for path in folder.glob("*") if path.suffix not in (".log", ".out")):

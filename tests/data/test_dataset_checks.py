@@ -153,7 +153,7 @@ def test_inspect_counts_draws_and_leaves_the_folder_alone(tmp_path, capsys):
         "train": (2, 2),
         "val": (1, 1),
     }
-    assert report["training"]["object_sizes"]["p50"] == pytest.approx(35 * 160 / 60, abs=0.1)
+    assert report["training"]["object_sizes"]["p50"] == pytest.approx(40 * 160 / 80, abs=0.1)
     assert report["training"]["matchable_share"] == 1
     assert sheet.stat().st_size > 10_000
     assert main(flags) == 0

@@ -10,8 +10,8 @@ from ssod_jax.data.listing import Entry, LabelMap, Listing
 from ssod_jax.data.masks import MaskFile
 from ssod_jax.data.probing import probe
 from ssod_jax.data.readers import coco
+from ssod_jax.data.readers.paths import stem_of
 from ssod_jax.data.readers.text import class_name, read_lines
-from ssod_jax.data.readers.tree import stem_of
 from ssod_jax.errors import UserError
 from ssod_jax.types import IGNORE
 
@@ -32,7 +32,7 @@ def attach_masks(entries: Sequence[Entry], place: Path, listing: Listing, findin
     files = [place] if place.is_file() else [*place.glob("instances*.json"), *place.glob("*/instances*.json")]
     by_stem, joined = {entry.id: entry for entry in entries}, 0
     for path in map(str, sorted(files)):
-        for source in coco.entries_of(coco.read_json(path, coco.CocoFile), path, findings):
+        for source in coco.entries_of(coco.read_coco(path), path, findings):
             if source.mask and source.id in by_stem:
                 by_stem[source.id].mask = source.mask
                 joined += 1

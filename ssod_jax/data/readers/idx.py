@@ -13,10 +13,11 @@ import cv2
 import numpy as np
 
 from ssod_jax.data.findings import Findings
-from ssod_jax.data.listing import Listing, recognition_entry
+from ssod_jax.data.listing import Entry, Labels, names_used, recognition_entry
 from ssod_jax.data.probing import stamp_of
+from ssod_jax.data.readers.paths import name_of, split_named
 from ssod_jax.data.readers.text import MAX_TABLE_BYTES
-from ssod_jax.data.readers.tree import Tree, name_of, split_named
+from ssod_jax.data.readers.tree import Tree
 from ssod_jax.errors import UserError
 from ssod_jax.types import Image
 
@@ -64,18 +65,18 @@ def find(tree: Tree) -> list[str]:
     return list({name_of(path).removesuffix(".gz").replace(".", "-"): path for path in files}.values())
 
 
-def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
-    listing = Listing({}, task="recognition")
+def read(tree: Tree, files: Sequence[str], findings: Findings) -> Labels:
+    splits: dict[str, list[Entry]] = {}
     for path in files:
         split = split_named(name_of(path).replace("t10k", "test")) or "train"
-        if split in listing.splits:
+        if split in splits:
             raise UserError(f"{tree.root} has several IDX files for the split {split!r}. Keep one set to a folder.")
         labels_path, version = IMAGES_FILE.sub(r"labels\1idx1\2", path), Path(path).stat().st_mtime_ns
         images, labels = _images(path, version), read_array(labels_path, 1)
         if len(images) != len(labels):
             raise UserError(f"{path} has {len(images):,} images, but {labels_path} has {len(labels):,} labels.")
         size = images.shape[2], images.shape[1]
-        listing.splits[split] = [
+        splits[split] = [
             recognition_entry(
                 f"{split}_{index:05}",
                 IdxImage(path, version, index, stamp_of(pixels.tobytes())),
@@ -85,5 +86,7 @@ def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
             )
             for index, (pixels, label) in enumerate(zip(images, labels.tolist(), strict=True))
         ]
-    listing.classes = listing.names()
-    return listing
+        for entry in splits[split]:
+            entry.split = split
+    entries = [entry for part in splits.values() for entry in part]
+    return Labels(entries, names_used(entries), "recognition", all_images_given=True)

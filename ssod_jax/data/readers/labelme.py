@@ -6,11 +6,12 @@ import msgspec
 import numpy as np
 
 from ssod_jax.data.findings import Findings
-from ssod_jax.data.listing import Entry, Listing
+from ssod_jax.data.listing import Entry, Labels
 from ssod_jax.data.masks import mark_empty_images, outlines_of
 from ssod_jax.data.readers.coco import read_json
+from ssod_jax.data.readers.paths import image_stem, stem_of
 from ssod_jax.data.readers.text import class_name, contains, declared_size
-from ssod_jax.data.readers.tree import Tree, image_stem, stem_of
+from ssod_jax.data.readers.tree import Tree
 
 CIRCLE = np.exp(2j * np.pi * np.arange(32) / 32).view(np.float64).reshape(-1, 2)
 BOXES = ("rectangle", "mask")
@@ -23,6 +24,7 @@ class LabelMeShape(msgspec.Struct):
     shape_type: str | None = None
     group_id: int | str | None = None
     difficult: bool | None = None
+    rotation: float | None = None
 
 
 class LabelMeFile(msgspec.Struct, rename="camel"):
@@ -34,26 +36,25 @@ class LabelMeFile(msgspec.Struct, rename="camel"):
 
 def find(tree: Tree) -> list[str]:
     files = tree.labels(".json")
-    beside = {path for path in files if stem_of(path) in tree.by_stem}
+    beside = {path for path in files if tree.has_image(path)}
     if not any(contains(path, b'"shapes"') for path in beside or files[:1]):
         return []
     return [path for path in files if path in beside or contains(path, b'"shapes"')]
 
 
-def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
-    placed = []
+def read(tree: Tree, files: Sequence[str], findings: Findings) -> Labels:
+    entries = []
     for path in files:
         with findings.collecting():
-            entry = _entry(tree, path, findings)
-            placed.append((tree.split_of(path) or tree.split_of(entry.image_name), entry))
-    mark_empty_images([entry for _, entry in placed])
-    return tree.add_unlabelled(tree.listing(placed, findings), findings)
+            entries.append(_entry(tree, path, findings))
+    mark_empty_images(entries)
+    return Labels(entries, split_source="the folders' names")
 
 
 def _entry(tree: Tree, path: str, findings: Findings) -> Entry:
     content = read_json(path, LabelMeFile)
     written = content.image_path or ""
-    stale = not written or (image_stem(written) != stem_of(path) and stem_of(path) in tree.by_stem)
+    stale = not written or (image_stem(written) != stem_of(path) and tree.has_image(path))
     image = tree.find_image(stem_of(path) if stale else written, path)
     objects: dict[object, list[LabelMeShape]] = {}
     for position, shape in enumerate(content.shapes):
@@ -74,7 +75,10 @@ def _entry(tree: Tree, path: str, findings: Findings) -> Entry:
     size = declared_size(content.image_width, content.image_height)
     difficult = [bool(parts[0].difficult) for parts in objects.values()]
     mask = outlines_of(names, outlines, boxes)
-    return Entry(stem_of(image), image, path, names, boxes, size, difficult=difficult, mask=mask)
+    entry = Entry(stem_of(image), image, path, names, boxes, size, difficult=difficult, mask=mask)
+    rotations = [(parts[0].shape_type == "rectangle" and parts[0].rotation) or 0 for parts in objects.values()]
+    entry.split, entry.rotations = tree.split_of(path), rotations if any(rotations) else None
+    return entry
 
 
 def _points(shape: LabelMeShape) -> np.ndarray:

@@ -4,8 +4,10 @@ import math
 import mmap
 import os
 import unicodedata
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from xml.etree import ElementTree
 
 from ssod_jax.errors import UserError
 
@@ -13,6 +15,7 @@ MAX_LABEL_BYTES = 16 * 2**20
 """For a file that labels one image."""
 MAX_TABLE_BYTES = 4 * 2**30
 """For a file that labels a whole split."""
+XML_ERRORS = (ElementTree.ParseError, ValueError, LookupError)
 
 
 def read_bytes(path: str, limit: int = MAX_LABEL_BYTES) -> bytes:
@@ -23,6 +26,20 @@ def read_bytes(path: str, limit: int = MAX_LABEL_BYTES) -> bytes:
             return file.read()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_head(path: str, size: int = 256) -> bytes:
+    """To tell what a file is. One that cannot be read is nothing."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read(size)
+    return b""
+
+
+def read_xml(path: str, limit: int = MAX_LABEL_BYTES) -> bytes:
+    data = read_bytes(path, limit)
+    if b"<!ENTITY" in data.replace(b"\0", b""):
+        raise UserError(f"{path} declares XML entities, which are refused since they can expand without limit.")
+    return data.lstrip()
 
 
 def read_text(path: str, limit: int = MAX_LABEL_BYTES) -> str:
@@ -55,7 +72,7 @@ def number(text: str | None, where: str) -> float:
 @lru_cache(maxsize=4096)
 def class_name(written: str) -> str:
     """Undoes what cannot be seen: spaces around it, and accents stored apart from their letters."""
-    return unicodedata.normalize("NFC", written.strip())
+    return unicodedata.normalize("NFC", written.replace("\u200b", "").replace("\ufeff", "").strip())
 
 
 def declared_size(width: float | str | None, height: float | str | None) -> tuple[int, int] | None:

@@ -1,19 +1,20 @@
 """PASCAL VOC: an XML file for each image, with optional split lists and class masks."""
 
-import os
+import math
 from collections.abc import Sequence
-from pathlib import Path
 from xml.etree import ElementTree
 
-from ssod_jax.data.dataset import SPLITS, canonical_split
 from ssod_jax.data.findings import Findings
-from ssod_jax.data.listing import ONE_BASED_INCLUSIVE, Entry, Listing
+from ssod_jax.data.listing import ONE_BASED_INCLUSIVE, Entry, Labels, Listing
 from ssod_jax.data.readers.extra_masks import attach_label_maps
-from ssod_jax.data.readers.text import class_name, contains, declared_size, number, read_bytes, read_lines
-from ssod_jax.data.readers.tree import Tree, folder_of, image_stem, name_of, stem_of
+from ssod_jax.data.readers.lists import Lists, list_lines, written_image
+from ssod_jax.data.readers.paths import TRAINING, folder_of, name_of, stem_of
+from ssod_jax.data.readers.text import XML_ERRORS, class_name, contains, declared_size, number, read_head, read_xml
+from ssod_jax.data.readers.tree import Tree
 from ssod_jax.errors import UserError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+TURNED = ("cx", "cy", "w", "h", "angle")
 
 
 def find(tree: Tree) -> list[str]:
@@ -22,108 +23,85 @@ def find(tree: Tree) -> list[str]:
     folders: dict[str, bool] = {}
     for path in files:
         if not folders.get(folder_of(path)):
-            folders[folder_of(path)] = stem_of(path) in tree.by_stem or contains(path, b"<annotation", b"<object")
+            named = tree.has_image(path) and b"<annotations>" not in read_head(path)
+            folders[folder_of(path)] = named or contains(path, b"<annotation", b"<object")
     return [path for path in files if folders[folder_of(path)]]
 
 
-def read(tree: Tree, files: Sequence[str], findings: Findings) -> Listing:
-    if lists := {} if tree.only else _split_lists(tree):
-        listing = _read_listed(tree, files, lists, findings)
-    else:
-        entries = filter(None, (_entry(tree, path, findings) for path in files))
-        placed = [(tree.split_of(entry.origin or "") or tree.split_of(entry.image_name), entry) for entry in entries]
-        listing = tree.add_unlabelled(tree.listing(placed, findings), findings)
+def without_unlisted(tree: Tree, files: Sequence[str], lists: Lists, findings: Findings) -> list[str]:
+    """A file that VOC's own lists do not name is not opened, so that nothing in it can stop a run."""
+    if not lists.customary or lists.places.keys().isdisjoint(TRAINING):
+        return list(files)
+    paths = [*(path for (path,) in lists.places.values()), *lists.others.values()]
+    names = {written_image(tree, line) for path in paths for line in list_lines(path)}
+    listed = {image for name in names if name for image in tree.candidates(name)}
+    unlisted = {path for path in files if listed.isdisjoint(tree.candidates(stem_of(path)))}
+    if unlisted:
+        findings.notes["label files in no split list, left out"] += sorted(map(stem_of, unlisted))
+    return [path for path in files if path not in unlisted]
+
+
+def read(tree: Tree, files: Sequence[str], findings: Findings) -> Labels:
+    entries = [entry for path in files if (entry := _entry(tree, path, findings))]
     masks = [path for path in tree.files(".png") if name_of(folder_of(path)) == "SegmentationClass"]
-    attach_label_maps(listing.entries(), masks, listing, findings)
-    return listing
+    attach_label_maps(entries, masks, Listing({"all": entries}), findings)
+    return Labels(entries, split_source="the folders' names")
 
 
 def _entry(tree: Tree, path: str, findings: Findings) -> Entry | None:
     with findings.collecting():
         root = _parse(path)
-        names, boxes, difficult = [], [], []
-        for position, item in enumerate(root.findall("object"), 1):
+        names, boxes, difficult, rotations = [], [], [], []
+        for position, item in enumerate(_objects(root, path), 1):
             with findings.collecting():
-                name, box = class_name(item.findtext("name") or ""), item.find("bndbox")
-                if not name or box is None:
-                    raise UserError(f"{path}: object {position} has no <{'bndbox' if name else 'name'}>.")
-                where = f"{path}: in object {position} ({name!r}),"
-                boxes.append([number(box.findtext(corner), f"{where} {corner}") for corner in CORNERS])
+                if not (name := class_name(item.findtext("name") or "")):
+                    raise UserError(f"{path}: object {position} has no <name>.")
+                box, rotation = _box(item, f"{path}: object {position}", name)
                 names.append(name)
+                boxes.append(box)
+                rotations.append(rotation)
                 difficult.append((item.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true"))
         size = root.find("size")
         declared = None if size is None else declared_size(size.findtext("width"), size.findtext("height"))
         image = tree.find_image(stem_of(path), path)
-        return Entry(stem_of(image), image, path, names, boxes, declared, ONE_BASED_INCLUSIVE, difficult=difficult)
+        entry = Entry(stem_of(image), image, path, names, boxes, declared, ONE_BASED_INCLUSIVE, difficult=difficult)
+        entry.split, entry.rotations = tree.split_of(path), rotations if any(rotations) else None
+        return entry
     return None
 
 
+def _objects(root: ElementTree.Element, path: str) -> list[ElementTree.Element]:
+    """At any depth, since some tools put `<objects>` around them."""
+    objects = list(root.iter("object"))
+    if not objects and any(element.tag.lower() in ("bndbox", "xmin", "object") for element in root.iter()):
+        raise UserError(f"{path} has boxes, but not within <object>, so it is not a VOC label file.")
+    return objects
+
+
+def _box(item: ElementTree.Element, where: str, name: str) -> tuple[list[float], float]:
+    """With its rotation in degrees, which CVAT writes as an attribute and roLabelImg in a `<robndbox>`."""
+    box, turned = item.find("bndbox"), item.find("robndbox")
+    if box is None and turned is None:
+        raise UserError(f"{where} has no <bndbox>.")
+    where = f"{where} ({name!r}):"
+    if box is None:
+        assert turned is not None
+        x, y, width, height, angle = (number(turned.findtext(tag), f"{where} {tag}") for tag in TURNED)
+        # These are continuous, and the near corner of the file's other boxes counts from 1.
+        return [x - width / 2 + 1, y - height / 2 + 1, x + width / 2, y + height / 2], math.degrees(angle)
+    rotation = item.findtext("rotation")
+    for attribute in item.iter("attribute"):
+        if (attribute.findtext("name") or "").strip() == "rotation":
+            rotation = attribute.findtext("value")
+    corners = [number(box.findtext(corner), f"{where} {corner}") for corner in CORNERS]
+    return corners, number(rotation, f"{where} rotation") if rotation else 0
+
+
 def _parse(path: str) -> ElementTree.Element:
-    data = read_bytes(path)
-    if b"<!ENTITY" in data.replace(b"\0", b""):
-        raise UserError(f"{path} declares XML entities, which are refused since they can expand without limit.")
     try:
-        root = ElementTree.fromstring(data.lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        root = ElementTree.fromstring(read_xml(path))
+    except XML_ERRORS as error:
         raise UserError(f"{path} is not valid XML: {error}.") from None
     if root.tag != "annotation":
         raise UserError(f"{path} is not a VOC label file: its root is <{root.tag}>, not <annotation>.")
     return root
-
-
-def _split_lists(tree: Tree) -> dict[str, str]:
-    """The list files by name. Those outside `Main` keep their folder, as in `Segmentation/val`."""
-    marker = f"{os.sep}ImageSets{os.sep}"
-    files = [path for path in tree.files(".txt") if marker in tree.relative(path)]
-    if len(roots := sorted({path.rpartition(marker)[0] for path in files})) > 1:
-        raise UserError(f"{tree.root} holds several VOC datasets. Name one, or join them: {'+'.join(roots)}")
-    lists = {}
-    for path in files:
-        folder, stem = name_of(folder_of(path)), stem_of(path)
-        if folder in ("Main", "ImageSets", "Segmentation") and not _is_class_list(path):
-            lists[f"{folder}/{stem}" if folder == "Segmentation" else canonical_split(stem)] = path
-    return lists if lists.keys() & {*SPLITS, "trainval"} else {}
-
-
-def _is_class_list(path: str) -> bool:
-    """Such as `cat_train.txt`, which has a flag after each name."""
-    with Path(path).open("rb") as file:
-        return "_" in name_of(path) and file.readline().split()[1:] in ([b"-1"], [b"0"], [b"1"])
-
-
-def _read_listed(tree: Tree, files: Sequence[str], lists: dict[str, str], findings: Findings) -> Listing:
-    stems = {name: list(dict.fromkeys(map(image_stem, read_lines(path)))) for name, path in lists.items()}
-    if "train" not in stems and "trainval" in stems:
-        val = set(stems.get("val", ()))
-        stems["train"], lists["train"] = [stem for stem in stems["trainval"] if stem not in val], lists["trainval"]
-    labels: dict[str, str] = {}
-    for path in files:
-        if (first := labels.setdefault(image_stem(stem_of(path)), path)) != path:
-            findings.problems.append(f"One image is labelled twice: in {first} and {path}.")
-    listed = dict.fromkeys(stem for part in stems.values() for stem in part)
-    entries = {stem: _entry(tree, labels[stem], findings) for stem in listed if stem in labels}
-    if unlisted := [stem for stem in labels if stem not in listed]:
-        findings.notes["label files in no split list, left out"] += unlisted
-
-    listing = Listing({})
-    for name, part in stems.items():
-        missing = [stem for stem in part if stem not in labels]
-        if missing and name not in SPLITS:
-            findings.notes["lists left out, since they name images without labels"].append(name)
-        elif missing and (name == "test" or len(missing) == len(part)):
-            # VOC2012 test has labels for some images, but only of people, for another task.
-            listing.splits[name] = _unlabelled(tree, part, lists[name], findings)
-        else:
-            findings.problems += [f"{lists[name]} lists {stem!r}, which has no XML file." for stem in missing]
-            kept = [entry for stem in part if (entry := entries.get(stem))]
-            (listing.splits if name in SPLITS else listing.lists)[name] = kept
-    return listing
-
-
-def _unlabelled(tree: Tree, stems: Sequence[str], list_file: str, findings: Findings) -> list[Entry]:
-    findings.notes["splits that lack labels, and cannot be scored"].append(stem_of(list_file))
-    entries = []
-    for stem in filter(tree.by_stem.__contains__, stems):
-        with findings.collecting():
-            entries.append(Entry(stem, tree.find_image(stem, list_file), None))
-    return entries
