@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DEFAULT_PRESETS = {"detection": "ssod_small", "recognition": "a3net"}
-SHEET_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 COUNT_ROWS = {
     "images": "images",
@@ -72,7 +71,7 @@ def _check_sheet(sheet: Path, config: ConfigDict, dataset: Dataset) -> None:
     from ssod_jax.data.sources import source_paths
     from ssod_jax.io.files import check_apart
 
-    if sheet.suffix.lower() not in SHEET_FORMATS:
+    if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError(f"--sheet needs a file name that ends in .jpg or .png, not {sheet}.")
     examples = {example for part in (*dataset.splits.values(), *dataset.lists.values()) for example in part}
     files = [part for example in examples for part in (example.image, getattr(example.mask, "source", None))]
@@ -92,7 +91,7 @@ def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, An
     from ssod_jax.data.inspection import contact_sheet
     from ssod_jax.data.sizes import ObjectSizes
     from ssod_jax.detectors.auto import resolve
-    from ssod_jax.io.files import replacing
+    from ssod_jax.io.images import write_image
     from ssod_jax.runs.run import configured_splits, detector_for
 
     config = resolve(config, dataset.classes, configured_splits(config, dataset)[0])
@@ -101,8 +100,7 @@ def _training(config: ConfigDict, dataset: Dataset, sheet: Path) -> dict[str, An
     objects = ObjectSizes(train, dataset.classes, detector.spec, detector.matchable)
     sheet.parent.mkdir(parents=True, exist_ok=True)
     pixels = contact_sheet(detector.sampler(train, augment=True), dataset.classes, config.seed)
-    with replacing(sheet) as partial:
-        PIL.Image.fromarray(pixels).save(partial, SHEET_FORMATS[sheet.suffix.lower()], quality=90)
+    write_image(sheet, PIL.Image.fromarray(pixels))
     return {
         "train_images": len(train),
         "val_images": len(val or ()),

@@ -13,6 +13,7 @@ import PIL.Image
 from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.drawing import MASK_PALETTE
 from ssod_jax.io.files import replacing
+from ssod_jax.io.images import write_image
 from ssod_jax.io.media import Media
 
 DRAWN_IMAGE, DRAWN_VIDEO, MASK = ".boxes.jpg", ".boxes.mp4", ".mask.png"
@@ -66,10 +67,8 @@ class Drawings:
                 self._writer = self._video.enter_context(VideoWriter(partial, found.picture.rate))
             self._writer.write(Frame(found.draw(**self._style), found.picture.time))
             return
-        with replacing(Path(f"{self.stems[media]}{DRAWN_IMAGE}")) as partial:
-            found.plot(**self._style).save(partial, "JPEG", quality=92)
+        write_image(Path(f"{self.stems[media]}{DRAWN_IMAGE}"), found.plot(**self._style))
         if "mask" in found.maps:
             mask = PIL.Image.fromarray(found.maps["mask"])
             mask.putpalette(MASK_PALETTE.tobytes())
-            with replacing(Path(f"{self.stems[media]}{MASK}")) as partial:
-                mask.save(partial, "PNG")
+            write_image(Path(f"{self.stems[media]}{MASK}"), mask)

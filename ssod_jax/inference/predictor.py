@@ -82,6 +82,8 @@ class Predictor:
         A folder's unreadable files are logged and the rest go on. Anything else that is unreadable raises.
         """
         pixel_range, on_error = self.spec.pixel_range, None
+        if isinstance(source, np.ndarray) and source.shape[2:] in ((), (1,), (3,), (4,)):
+            source = [source]  # One image, whose rows would pass for images too.
         if isinstance(source, str | os.PathLike | int):
             on_error = partial(log.warning, "%s") if Path(str(source)).is_dir() else None
             pictures = pictures_in(find_media([source]), pixel_range, on_error)

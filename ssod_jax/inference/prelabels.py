@@ -19,7 +19,7 @@ from ssod_jax.boxes import centres, sizes
 from ssod_jax.errors import UserError
 from ssod_jax.inference.annotate import unique_stems
 from ssod_jax.inference.detections import Detections
-from ssod_jax.io.images import IMAGE_SUFFIXES
+from ssod_jax.io.images import IMAGE_SUFFIXES, write_image
 from ssod_jax.io.media import Media
 
 MARK = "model-labelled"
@@ -156,7 +156,7 @@ class Prelabels:
         if suffix in IMAGE_SUFFIXES and suffix not in NOT_IN_TOOLS:
             shutil.copyfile(media.name, image := self._images / (stem + media.within.suffix))
         else:
-            PIL.Image.fromarray(found.image).save(image := self._images / f"{stem}.jpg", quality=95)
+            write_image(image := self._images / f"{stem}.jpg", PIL.Image.fromarray(found.image))
         self._items[stem.casefold()] = Labelled(image, replace(found.distinct(), picture=None))
 
 

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import cv2
@@ -16,6 +17,7 @@ import PIL.Image
 from PIL import TiffImagePlugin as tiff
 
 from ssod_jax.errors import UserError
+from ssod_jax.io.files import write_atomically
 from ssod_jax.types import SIXTEEN_BITS, Image, PixelRange
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 MAX_PIXELS = 120_000_000
 MAX_BYTES = 512 * 2**20
+JPEG_QUALITY = 95
 ORIENTATION_TAG = 0x0112
 JPEG_FORMATS, JPEG_SCAN, JPEG_END = ("JPEG", "MPO"), b"\xff\xda", b"\xff\xd9"
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -270,3 +273,9 @@ def read_image(source: Any, pixel_range: PixelRange | None = None, warn: bool = 
     if pixels.dtype not in (np.uint8, np.uint16) and pixel_range in (None, SIXTEEN_BITS):
         raise UserError(f"An image array must hold uint8 or uint16, not {pixels.dtype}. Scale it to 0–255 and cast it.")
     return as_rgb(pixels, pixel_range)
+
+
+def write_image(path: Path, image: PIL.Image.Image) -> None:
+    """PNG or JPEG, by the suffix. Encoded in memory, since Pillow overlooks a write that a full disk cuts short."""
+    image.save(file := io.BytesIO(), "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=JPEG_QUALITY)
+    write_atomically(path, file.getvalue())

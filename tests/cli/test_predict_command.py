@@ -1,17 +1,25 @@
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
+import threading
 from fractions import Fraction
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import av
+import cv2
 import numpy as np
 import PIL.Image
 import pytest
-from halves import red_left, write_model, write_video
+from halves import red_left, save, write_model, write_video
+from label_files import load, voc_folder
 
 import ssod_jax
 from ssod_jax.cli import main
+from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.onnx import FORMAT_KEY
 from ssod_jax.io.video import Frame, Video, VideoWriter
 
@@ -21,12 +29,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_model(tmp_path / "model.onnx")
     save(tmp_path / "a.png")
-
-
-def save(path, image=None, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    PIL.Image.fromarray(red_left() if image is None else image).save(path, **options)
-    return path
 
 
 def predict(capsys, *arguments, status=0):
@@ -138,6 +140,87 @@ def test_a_damaged_video_gives_its_first_frames_and_an_error(tmp_path, capsys, n
     assert f"{name} is damaged after {len(rows)} frames" in errors
     with Video(next((tmp_path / "out").iterdir())) as saved:
         assert len(list(saved)) == len(rows)
+
+
+def test_a_folder_goes_on_past_bad_files_and_names_every_one(tmp_path, capsys):
+    data = write_video(tmp_path / "in/1.avi", 2).read_bytes()
+    (tmp_path / "in/1.avi").write_bytes(data.replace(b"H264", b"ZZZZ"))
+    write_video(tmp_path / "in/2.mp4", 2), save(tmp_path / "in/3.avif")
+    for name in ("0.heic", "raw.cr2", "notes", ".hidden/a.png"):
+        save(tmp_path / "in" / name, format="PNG").write_bytes(b"\0\0\0\x10ftypheic\0\0\0\0")
+    rows, errors = predict(capsys, "in", "--out=out", status=1)
+    assert [(row["image"], row.get("time")) for row in rows] == [
+        ("in/2.mp4", 0),
+        ("in/2.mp4", 0.033367),
+        ("in/3.avif", None),
+    ]
+    assert all(name in errors for name in ("1.avi is in a codec", "0.heic", "raw.cr2", "notes", ".hidden"))
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["2.boxes.mp4", "3.boxes.jpg"]
+
+
+@pytest.mark.parametrize("arguments", ["big.png --out=out", "clip.mp4 --out=out", "big.png --out=new --labels=coco"])
+def test_a_full_disk_leaves_earlier_results_whole(tmp_path, capsys, arguments):
+    resource = pytest.importorskip("resource")
+    save(tmp_path / "big.png", np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8))
+    predict(capsys, "big.png", write_video(tmp_path / "clip.mp4"), "--out=out")
+    before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2048, limits[1]))
+    try:
+        _, errors = predict(capsys, *arguments.split(), status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "too large" in errors and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("options", ["--out=out", "--out=new --labels=yolo"])
+def test_a_stop_during_a_video_leaves_earlier_results_whole(tmp_path, capsys, monkeypatch, stop, options):
+    predict(capsys, write_video(tmp_path / "clip.mp4"), "--out=out")
+    before, rows = contents(tmp_path), Detections.rows
+    monkeypatch.setattr(Detections, "rows", lambda one: rows(one) if one.frame < 9 else signal.raise_signal(stop))
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    with pytest.raises(SystemExit, match=str(128 + stop)):
+        sys.exit(main(["predict", "model.onnx", "clip.mp4", "--json", *options.split()]))
+    signal.signal(signal.SIGINT, earlier)
+    assert len(json.loads(capsys.readouterr().out)) == 9 and contents(tmp_path) == before
+
+
+def test_a_camera_is_recorded_until_it_is_stopped(tmp_path, capsys, monkeypatch):
+    camera = mock.Mock(**{"get.return_value": 30.0, "read.return_value": (True, red_left()[..., ::-1].copy())})
+    camera.read.side_effect = [mock.DEFAULT] * 4 + [KeyboardInterrupt]
+    monkeypatch.setattr(cv2, "VideoCapture", {0: camera}.get)
+    rows, _ = predict(capsys, 0, "--out=out")
+    assert [(row["image"], row["label"], row["frame"]) for row in rows] == [("camera0", "red", n) for n in range(4)]
+    with Video(next((tmp_path / "out").glob("camera0-*.boxes.mp4"))) as saved:
+        assert len(list(saved)) == 4 and camera.release.called
+
+
+def test_a_named_stream_is_read_and_its_password_never_shown(tmp_path, capsys, monkeypatch):
+    write_video(tmp_path / "live.ts", 5)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        addresses = [f"http://me:secret@{host}/{name}.ts" for name in ("gone", "live")]
+        rows, errors = predict(capsys, *addresses, status=1)
+        server.shutdown()
+    assert [row["image"] for row in rows] == [f"http://{host}/live.ts"] * 5
+    assert "gone.ts cannot be read" in errors and "secret" not in errors
+
+
+def test_lines_and_labels_are_options(tmp_path, capsys):
+    save(tmp_path / "a.png", red_left(200, 200))
+    predict(capsys, "a.png", "--out=out", "--line-width=12", "--hide-labels")
+    green = np.asarray(PIL.Image.open("out/a.boxes.jpg"))[..., 1] > 128
+    assert green[100].sum() == 24 and not green[14:186, 14:98].any()
+
+
+def test_folders_need_nothing_that_only_linux_has(tmp_path, capsys, monkeypatch):
+    for name in ("pread", "posix_fadvise", "sched_getaffinity", "fork", "getuid"):
+        monkeypatch.delattr(os, name, raising=False)
+    dataset = load(voc_folder(tmp_path / "voc", {"train": ["a", "b"]}))
+    assert dataset.split("train")[0].image.read().shape == (60, 80, 3)
+    assert predict(capsys, "voc/JPEGImages", "--out=out")[0]
 
 
 def test_benchmark_accounts_for_every_stage(tmp_path, capsys):

@@ -5,6 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import onnx
+import PIL.Image
 
 from ssod_jax.inference.inputs import Stretch
 from ssod_jax.inference.merging import Nms
@@ -41,8 +42,15 @@ def red_left(height=48, width=64):
     return image
 
 
+def save(path, image=None, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    PIL.Image.fromarray(red_left() if image is None else image).save(path, **options)
+    return path
+
+
 def write_video(path, count=30, rate=Fraction(30000, 1001), rotation=0, ticks=None):
     """Red on the left as stored, with noise so that every frame takes room in the file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     options = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     noise = np.random.default_rng(0).integers(0, 40, (count, 48, 64, 3), np.uint8)
     with av.open(str(path), "w", options=options) as container:
