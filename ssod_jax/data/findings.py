@@ -56,13 +56,13 @@ class Findings:
             for (folder, suffix), paths in groups.items()
         ]
         more = ", … (`ssod inspect --json` lists them all)" if len(shown) > GROUPS_SHOWN else ""
-        return [*lines, f"Left unused: {', '.join(shown[:GROUPS_SHOWN])}{more}."] if shown else lines
+        return _printable([*lines, f"Left unused: {', '.join(shown[:GROUPS_SHOWN])}{more}."] if shown else lines)
 
     def summary(self) -> list[str]:
         """One line for all repairs, and one for each kind of note."""
         repairs = "; ".join(_counted(kind, places) for kind, places in self.repairs.items())
         notes = [f"Note: {_counted(kind, places)}." for kind, places in self.notes.items()]
-        return [f"Repaired: {repairs}.", *notes] if repairs else notes
+        return _printable([f"Repaired: {repairs}.", *notes] if repairs else notes)
 
     def raise_problems(self) -> None:
         if len(self.problems) == 1:
@@ -72,6 +72,11 @@ class Findings:
             if len(self.problems) > PROBLEMS_SHOWN:
                 lines.append("`ssod inspect --json` lists the rest.")
             raise UserError("\n  ".join(lines))
+
+
+def _printable(lines: list[str]) -> list[str]:
+    """A file's name need not be UTF-8, but a log must."""
+    return [line.encode(errors="backslashreplace").decode() for line in lines]
 
 
 def _counted(kind: str, places: list[str]) -> str:

@@ -103,3 +103,43 @@ def refusal(path, **options):
     with pytest.raises(UserError) as error:
         load(path, **options)
     return str(error.value)
+
+
+CAT = ("cat", 10, 6, 50, 42)
+YOLO_CAT = "0 0.375 0.4 0.5 0.6"
+
+
+def labelled(root, format, *names, table=None):
+    """Images with `CAT` in each. A label file for them all is written to `table`; others lie beside their image."""
+    for name in names:
+        path = image(root / name)
+        if format == "voc":
+            voc_xml(path.with_suffix(".xml"), voc_object("cat", (11, 7, 50, 42)))
+        elif format == "yolo":
+            write(root / f"/{name}".replace("/images/", "/labels/")[1:].replace(path.suffix, ".txt"), YOLO_CAT)
+            write(root / "classes.txt", "cat")
+        elif format == "labelme":
+            shape = {"label": "cat", "shape_type": "rectangle", "points": [[10, 6], [50, 42]]}
+            write(path.with_suffix(".json"), json.dumps({"shapes": [shape], "imagePath": path.name}))
+    if format == "coco":
+        boxes = [(number, 1, [10, 6, 40, 36]) for number in range(len(names))]
+        coco_json(root / f"{table or 'boxes'}.json", dict(enumerate(names)), boxes, {1: "cat"})
+    elif format == "csv":
+        rows = "".join(f"{name},cat,10,6,50,42\n" for name in names)
+        write(root / f"{table or 'boxes'}.csv", f"filename,class,xmin,ymin,xmax,ymax\n{rows}")
+    elif format == "cvat":
+        box = '<box label="cat" xtl="10" ytl="6" xbr="50" ybr="42"/>'
+        cvat_xml(root / f"{table or 'annotations'}.xml", *(f'<image name="{name}">{box}</image>' for name in names))
+    elif format == "createml":
+        box = {"label": "cat", "coordinates": {"x": 30, "y": 24, "width": 40, "height": 36}}
+        write(root / f"{table or 'boxes'}.json", json.dumps([{"image": name, "annotations": [box]} for name in names]))
+    return root
+
+
+def cvat_xml(path, *elements):
+    return write(path, f"<?xml version='1.0'?>\n<annotations><version>1.1</version>{''.join(elements)}</annotations>")
+
+
+def splits(dataset):
+    """{split: "id id ..."}"""
+    return {name: " ".join(ids(examples)) for name, examples in dataset.splits.items()}

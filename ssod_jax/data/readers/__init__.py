@@ -61,13 +61,14 @@ def read_path(path: Path, format: str, findings: Findings, joined: bool = False)
     whole = split if (split := _own_split(path)) not in TRAINING or joined else None
     if whole and not tree.settings_file:
         tree.settings_file, tree.settings = settings_in(path.parent)
+    if tree.only == tree.settings_file and (format not in ("", "yolo") or not yolo.find(tree)):
+        tree.only = None  # Settings may name the splits of any format.
     name, files = _recognise(tree, path, format, described)
     if name == "folders":
         tree = tree.among(tree.all_images)
     lists = _lists(tree, name, files, described)
-    if name == "voc":
-        files = voc.without_unlisted(tree, files, lists, findings)
-    labels = FORMATS[name].read(tree, files, findings)
+    wanted = voc.without_unlisted(tree, files, lists, findings) if name == "voc" else files
+    labels = FORMATS[name].read(tree, wanted, findings)
     labels.files = files
     if not (labels.entries or labels.backgrounds):
         findings.raise_problems()
@@ -77,7 +78,7 @@ def read_path(path: Path, format: str, findings: Findings, joined: bool = False)
         refuse_unread_labels(tree, f"{KNOWN} If the folders' names are the classes, use folders:{path}")
     if labels.backgrounds:
         mark_empty_images(listing.entries())
-    report_unused(tree, labels, listing, findings)
+    report_unused(tree, labels, listing, findings, format_named=bool(format))
     findings.origins.append(Origin(str(path), name, FORMATS[name].title, " and ".join(dict.fromkeys(layout.sources))))
     return listing
 

@@ -2,12 +2,12 @@
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ssod_jax.data.dataset import SPLITS
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, Labels, Listing
-from ssod_jax.data.readers.leftovers import refuse_unread_splits
+from ssod_jax.data.readers.leftovers import refuse_lost_splits, refuse_unread_splits
 from ssod_jax.data.readers.lists import Lists, Members, members
 from ssod_jax.data.readers.paths import (
     PLAIN_WORD,
@@ -145,7 +145,7 @@ class Layout:
                 placed += [(split, entry) for entry in self._entries(split, lists.places[split][0], images, faults)]
         if lists.absent:
             self.findings.notes["splits that are named but absent"] += lists.absent
-        taken = {image for images, _ in listed.values() for image in images}
+        taken, rest = {image for images, _ in listed.values() for image in images}, []
         for other, entry in named:
             if entry.image_name in taken:
                 continue
@@ -153,7 +153,10 @@ class Layout:
                 placed.append((other, entry))
                 self.sources[1:] = ["the names of folders and files"] if other else self.sources[1:]
             elif entry.image_name in self.labelled:
-                self.findings.notes["labelled images in no split, left out"].append(name_of(entry.image_name))
+                rest.append(entry)
+        if rest:  # They may be what a list that matches nothing was meant to name.
+            self.findings.problems += [fault for split in lists.absent if split in listed for fault in listed[split][1]]
+            self._leave_out(rest, (*SPLITS, *listed) if lists.complete else listed)
         by_image, kept = self.labelled | {entry.image_name: entry for _, entry in placed if entry.origin}, {}
         for name, (images, faults) in others.items():
             if faults or not all(map(by_image.__contains__, images)):
@@ -181,15 +184,19 @@ class Layout:
         splits, rest = {split for split, _ in placed if split}, [entry for split, entry in placed if not split]
         # Beside a training split and a held-out one, the rest could be either.
         if rest and len(splits) > 1 and not splits.isdisjoint(TRAINING):
-            self.findings.notes["labelled images in no split, left out"] += [name_of(e.image_name) for e in rest]
+            self._leave_out(rest, splits)
             return [(split, entry) for split, entry in placed if split]
         if rest:
-            refuse_unread_splits(self.tree, self.labels, rest, self.findings)
+            refuse_unread_splits(self.tree, self.labels, rest, self.findings, trains=not splits.isdisjoint(TRAINING))
         if rest and splits:
             self.findings.notes["labelled images in no split, used for training"] += [entry.id for entry in rest]
         if splits:
             return [(split or "train", entry) for split, entry in placed]
         return [("val" if stable_fraction(e.group or e.id, "split") < VAL_SHARE else "train", e) for e in rest]
+
+    def _leave_out(self, entries: Sequence[Entry], splits: Container[str]) -> None:
+        self.findings.notes["labelled images in no split, left out"] += [name_of(e.image_name) for e in entries]
+        refuse_lost_splits(self.tree, self.labels, splits, self.findings)
 
     def _grouped(self, placed: Sequence[tuple[str, Entry]]) -> dict[str, list[Entry]]:
         splits = defaultdict(list)

@@ -55,6 +55,8 @@ class Members(NamedTuple):
 def list_lines(path: str) -> list[str]:
     """Decoded as file names are, so that one that is not UTF-8 still matches its file."""
     text = read_bytes(path, MAX_LIST_BYTES).decode("utf-8-sig", "surrogateescape")
+    if "\0" in text:
+        raise UserError(f"{path} looks like a list of images, but is not UTF-8 text. Save it as UTF-8.")
     return [stripped for line in text.splitlines() if (stripped := line.strip())]
 
 

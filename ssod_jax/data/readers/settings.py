@@ -43,6 +43,8 @@ def open_tree(path: Path) -> tuple[Tree, Lists]:
         found, files = {str(path): (values := _read(str(path)))}, None
         base = Path(os.path.normpath(path.parent / Path(_base(values)).expanduser()))
         root, only = base if base.is_dir() else path.parent, path
+        if path.match("cfg/*.data"):  # Darknet keeps it beside the folder of data.
+            root = path.parent.parent
     else:
         return Tree(path.parent, walk(str(path.parent)), path), Lists()
     if len(found) > 1:
