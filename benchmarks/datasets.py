@@ -2,6 +2,7 @@
 
 python benchmarks/datasets.py open SOURCE...
 python benchmarks/datasets.py coco FOLDER [--images 118000]    generates the dataset there if it is missing
+python benchmarks/datasets.py files FOLDER [--images 118000]   the same for YOLO and VOC, with a file for each image
 python benchmarks/datasets.py compare SOURCE SOURCE [--pixels]
 """
 
@@ -44,14 +45,40 @@ def report(name: str, function: Callable[[str], object], source: str) -> None:
     print(f"{name}: {seconds:.2f} s, {cpu:.2f} s of CPU, peak {gib:.2f} GiB", flush=True)
 
 
-def generate_coco(labels: Path, images: int) -> None:
-    """The images are distinct 640×480 JPEGs. They are flat, to spare the disk, since only their ends are read."""
-    rng, folder = np.random.default_rng(0), labels.parent.parent / "train2017"
-    labels.parent.mkdir(parents=True, exist_ok=True)
-    folder.mkdir(exist_ok=True)
+def generate_images(folder: Path, images: int) -> None:
+    """Distinct 640×480 JPEGs. They are flat, to spare the disk, since only their ends are read."""
+    folder.mkdir(parents=True, exist_ok=True)
     PIL.Image.new("RGB", (640, 480)).save(jpeg := io.BytesIO(), "JPEG", comment="0" * 12)
     for number in range(images):
         (folder / f"{number:012}.jpg").write_bytes(jpeg.getvalue().replace(b"0" * 12, b"%012d" % number, 1))
+
+
+def generate_files(root: Path, images: int) -> None:
+    """Three objects in each image."""
+    generate_images(root / "images", images)
+    (root / "yolo").mkdir()
+    (root / "voc").mkdir()
+    rng = np.random.default_rng(0)
+    for number in range(images):
+        rows = rng.integers([0, 110, 110, 5, 5], [80, 530, 370, 100, 100], (3, 5)).tolist()
+        lines = (f"{c} {x / 640:.6f} {y / 480:.6f} {w / 320:.6f} {h / 240:.6f}\n" for c, x, y, w, h in rows)
+        (root / "yolo" / f"{number:012}.txt").write_text("".join(lines))
+        box = "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+        objects = (box.format(c, x - w, y - h, x + w, y + h) + "</object>" for c, x, y, w, h in rows)
+        (root / "voc" / f"{number:012}.xml").write_text(f"<annotation>{''.join(objects)}</annotation>")
+
+
+def time_files(folder: Path, images: int) -> None:
+    if not (root := folder / f"files_{images}").exists():
+        generate_files(root, images)
+    for format in ("yolo", "voc"):
+        report(f"{images:,} images, {format}", open_dataset, str(root / format))
+
+
+def generate_coco(labels: Path, images: int) -> None:
+    generate_images(labels.parent.parent / "train2017", images)
+    labels.parent.mkdir(exist_ok=True)
+    rng = np.random.default_rng(0)
     count = round(images * OBJECTS_PER_IMAGE)
     boxes = rng.uniform([0, 0, 5, 5], [440, 280, 200, 200], (count, 4)).round(2)
     angles = np.linspace(0, 2 * np.pi, POLYGON_POINTS, endpoint=False)
@@ -123,13 +150,15 @@ def compare(first: Dataset, second: Dataset, pixels: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("job", choices=["open", "coco", "compare"])
+    parser.add_argument("job", choices=["open", "coco", "files", "compare"])
     parser.add_argument("sources", nargs="+")
     parser.add_argument("--images", type=int, default=118_000)
     parser.add_argument("--pixels", action="store_true", help="also compare every image and mask")
     args = parser.parse_args()
     if args.job == "coco":
         time_coco(Path(args.sources[0]), args.images)
+    elif args.job == "files":
+        time_files(Path(args.sources[0]), args.images)
     elif args.job == "compare":
         compare(open_dataset(args.sources[0]), open_dataset(args.sources[1]), args.pixels)
     else:

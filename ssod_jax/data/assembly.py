@@ -34,6 +34,8 @@ def assemble(listing: Listing, selection: Selection, findings: Findings) -> Data
     """Whatever has a problem is left out and recorded in `findings`, for the caller to raise or to show."""
     entries, (classes, labels, chosen) = listing.entries(), selection
     note_lookalikes(classes, findings)
+    for entry in (entry for entry in entries if "" in entry.names) if "" in classes else ():
+        findings.problems.append(f"{entry.origin}: an object of {entry.image_name} has a class without a name.")
     if listing.task == "recognition" and chosen:
         entries = [entry for entry in entries if not entry.names or entry.names[0] in labels]
     _make_ids_unique(entries)

@@ -102,7 +102,9 @@ def _fractions(
     small = in_pixels & (written.max(axis=(1, 2)) <= 2)
     small &= ~np.isin(owners, owners[~small]) if small.any() else False
     boxes = written[small]
-    telling = (boxes[:, 0] != boxes[:, 1]).all(axis=1) & ((boxes % 1 != 0) | (boxes[:, 1:] == 1)).any(axis=(1, 2))
+    telling = (boxes[:, 0] != boxes[:, 1]).all(axis=1) & (
+        (boxes % 1 != 0).any(axis=(1, 2)) | (small == in_pixels).all()
+    )
     guilty = np.unique(owners[small][telling])
     for origin, entry in {entries[owner].origin: entries[owner] for owner in guilty[::-1]}.items():
         findings.problems.append(

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from jaxtyping import Int
 
+from ssod_jax.data.readers.text import class_name
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.metrics.tables import DetectionTable
 from ssod_jax.evaluation.names import listed
@@ -101,8 +102,9 @@ def _looked_up(keys: Sequence[Hashable], find: Callable[[Any], int]) -> Int[np.n
 def _columns(path: Path) -> tuple[bool, list[list[Any]]]:
     """Whether the file holds COCO results, and its images, classes, boxes and scores."""
     content = path.read_bytes()
-    try:
-        saved = msgspec.json.decode(content.decode(json.detect_encoding(content)), type=list[_Row] | _CocoFile)
+    try:  # Not strict, since ids that have passed through a float array are written as 1.0.
+        text = content.decode(json.detect_encoding(content))
+        saved = msgspec.json.decode(text, type=list[_Row] | _CocoFile, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{path} is not a JSON list of detections: {error}") from error
     rows = saved if isinstance(saved, list) else saved.annotations
@@ -128,7 +130,7 @@ def read_detections(path: Path, split: Split) -> DetectionTable:
         raise UserError(f"{path}: detection {inverted[0]} has a box of negative size. Boxes are {form}.")
 
     known = {str(split.ids.categories[name] if coco else name): i for i, name in enumerate(split.dataset.classes)}
-    labels = _looked_up(classes, lambda name: known.get(str(name), ELSEWHERE))
+    labels = _looked_up(classes, lambda name: known.get(class_name(str(name)), ELSEWHERE))
     places = _looked_up(images, _coco_image_finder(split) if coco else _image_finder(split))
     if len(strange := np.flatnonzero(labels == ELSEWHERE)):
         strangers = listed(list(dict.fromkeys(classes[row] for row in strange)))

@@ -22,6 +22,8 @@ from label_files import (
 )
 
 from ssod_jax.data.sources import examine
+from ssod_jax.evaluation.saved import read_detections
+from ssod_jax.evaluation.split import dataset_split
 
 BOX = 'label="cat" xtl="10" ytl="6" xbr="50" ybr="42"'
 HEADER = "filename,class,xmin,ymin,xmax,ymax"
@@ -235,3 +237,32 @@ def test_a_no_break_space_around_a_class_changes_nothing(tmp_path, format):
         if file.suffix != ".jpg":
             write(file, file.read_text().replace("cat", "\xa0cat\xa0").replace("\xa0cat\xa0egor", "categor"))
     assert objects(load_quietly(tmp_path)) == {"a": [CAT]}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"image_id": 0.0, "category_id": 1.0, "bbox": [10, 6, 40, 36]},
+        {"image": "a.jpg", "label": "\xa0cat", "box": [10, 6, 50, 42]},
+    ],
+)
+def test_saved_detections_may_be_as_untidy(tmp_path, row):
+    split = dataset_split(load(labelled(tmp_path / "set", "coco", "a.jpg")))
+    found = read_detections(write(tmp_path / "found.json", json.dumps([row | {"score": 1}])), split)
+    assert (found.labels.tolist(), found.boxes.tolist()) == ([0], [list(CAT[1:])])
+
+
+def test_one_pixel_among_real_boxes_is_no_fraction(tmp_path):
+    labelled(tmp_path, "csv", "a.jpg", "b.jpg")
+    write(tmp_path / "boxes.csv", f"{HEADER}\na.jpg,cat,0,0,1,1\nb.jpg,cat,10,6,50,42")
+    assert objects(load_quietly(tmp_path))["a"] == [("cat", 0, 0, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"), [("rectangle", "box", "unknown type"), ("cat", " ", "without a name")]
+)
+def test_a_labelme_shape_that_is_not_understood_is_named(tmp_path, old, new, cause):
+    file = labelled(tmp_path, "labelme", "a.jpg") / "a.json"
+    write(file, file.read_text().replace(old, new))
+    assert f"{file}: " in refusal(tmp_path)
+    assert cause in refusal(tmp_path)

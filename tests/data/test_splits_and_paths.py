@@ -80,7 +80,7 @@ def test_lists_are_the_splits(tmp_path, format, files):
         ("txt", "\ufeff# made by split.py\n", "./images/{}.jpg"),
         ("txt", "", "JPEGImages/{0}.jpg Annotations/{0}.xml"),
         ("txt", "", "C:\\My Data\\{}.JPG\t10,6,50,42,0"),
-        ("csv", "image_id,weather\n", "{},rain"),
+        ("csv", "image_id,weather\n,\n", "{},rain"),
         ("csv", ",filename\n", '7,"{}.jpg"'),
     ],
 )

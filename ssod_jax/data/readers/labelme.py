@@ -15,7 +15,8 @@ from ssod_jax.data.readers.tree import Tree
 
 CIRCLE = np.exp(2j * np.pi * np.arange(32) / 32).view(np.float64).reshape(-1, 2)
 BOXES = ("rectangle", "mask")
-OUTLINES = ("polygon", "circle", "rotation", "oriented_rectangle")
+OUTLINES = ("polygon", "circle", "rotation", "oriented_rectangle", "quadrilateral")
+MARKS = ("point", "points", "line", "linestrip")
 
 
 class LabelMeShape(msgspec.Struct):
@@ -58,7 +59,9 @@ def _entry(tree: Tree, path: str, findings: Findings) -> Entry:
     image = tree.find_image(stem_of(path) if stale else written, path)
     objects: dict[object, list[LabelMeShape]] = {}
     for position, shape in enumerate(content.shapes):
-        if (shape.shape_type or "polygon") not in BOXES + OUTLINES or shape.label in ("__ignore__", "_background_"):
+        if (shape.shape_type or "polygon") not in BOXES + OUTLINES + MARKS:
+            findings.problems.append(f"{path}: shape {position + 1} has the unknown type {shape.shape_type!r}.")
+        elif shape.shape_type in MARKS or shape.label in ("__ignore__", "_background_"):
             findings.notes["shapes that are not objects, such as lines and points, left out"].append(stem_of(path))
         elif len(shape.points) < 2:
             findings.problems.append(f"{path}: shape {position + 1} ({shape.label!r}) has fewer than two points.")

@@ -22,8 +22,14 @@ from ssod_jax.data.readers.text import read_head
 from ssod_jax.data.readers.tree import Tree
 from ssod_jax.errors import UserError
 
-TEXT_SUFFIXES = (*LIST_SUFFIXES, ".xml", ".json", ".jsonl", ".ndjson", ".odgt", ".manifest", ".yaml", ".yml", ".data")
-BINARY_SUFFIXES = (".mat", ".tfrecord", ".record", ".parquet", ".xlsx", ".xls", ".pkl", ".npy", ".geojson", ".shp")
+TEXT_SUFFIXES = (
+    *(*LIST_SUFFIXES, ".xml", ".json", ".jsonl", ".ndjson", ".odgt", ".manifest", ".yaml", ".yml", ".data", ".dat"),
+    *(".ann", ".label", ".lbl", ".gt", ".idl", ".pts"),
+)
+BINARY_SUFFIXES = (
+    *(".mat", ".tfrecord", ".tfrecords", ".record", ".parquet", ".xlsx", ".xls", ".pkl", ".pickle", ".npy", ".npz"),
+    *(".vbb", ".geojson", ".shp", ".gpkg"),
+)
 PAPERWORK = re.compile(r"readme|licen[cs]e|requirements|copyright|citation", re.IGNORECASE)
 LABEL_NAME = re.compile(r"annot|bbox|boxes|(?<![a-z])gt(?![a-z])|ground.?truth", re.IGNORECASE)
 BOX_WORD = re.compile(rb"bbox|box\b|boxes|x_?min|polygon|points|region|coordinates|rectangle", re.IGNORECASE)

@@ -57,7 +57,7 @@ def list_lines(path: str) -> list[str]:
     text = read_bytes(path, MAX_LIST_BYTES).decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise UserError(f"{path} looks like a list of images, but is not UTF-8 text. Save it as UTF-8.")
-    return [stripped for line in text.splitlines() if (stripped := line.strip())]
+    return [stripped for line in text.splitlines() if (stripped := line.strip()).strip(',;"')]
 
 
 def find_lists(tree: Tree, labels: Collection[str], format: str) -> Lists:
@@ -141,7 +141,7 @@ def members(tree: Tree, places: Sequence[str], photographs: Sequence[str], label
             continue
         for number, line in enumerate(list_lines(place)):
             written = written_image(tree, line)
-            if written or not (line.startswith("#") or (number == 0 and _is_header(place, line))):
+            if written or not (line.startswith(("#", "sep=")) or (number == 0 and _is_header(place, line))):
                 try:
                     images.append(tree.find_image(written or line[:200], place, prefer=labelled))
                 except UserError as error:

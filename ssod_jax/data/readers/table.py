@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -44,7 +45,7 @@ FLAGGED_SPLITS = {"is_test": ("test", None), "is_val": ("val", "train"), "is_tra
 TRUE = ("1", "1.0", "true", "yes")
 GTSDB_COLUMNS = ("file", *CORNERS, "class")
 GTSDB_FIRST_TEST_FRAME = 600
-DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
+DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})|-?0,\d+")
 """Three digits after the comma could be thousands, and are refused."""
 POINT_ZERO = re.compile(r"^(\d+)\.0$")
 """What pandas makes of a numbered class, once a background row leaves a gap in the column."""
@@ -63,7 +64,9 @@ def read_rows(path: str, columns: Mapping[str, Sequence[str]], *needs: Sequence[
     first = list(islice(rows, 1))
     if first and "split" in columns and "split" not in places:  # Under any heading, its values give it away.
         for index, (heading, cell) in enumerate(zip(headings, first[0][1], strict=False)):
-            if canonical_split(cell.lower()) in SPLITS and not re.search("class|categ|label|name", heading):
+            if canonical_split(cell.lower()) in (*SPLITS, "trainval") and not re.search(
+                "class|categ|label|name", heading
+            ):
                 places["split"] = index
     return (_row(where, row, places) for where, row in chain(first, rows) if row != cells)
 
@@ -172,7 +175,7 @@ def _entries(
             entry.names, entry.boxes, entry.crowd, rotations = zip(*own, strict=True)
             entry.rotations = rotations if any(rotations) else None
     # Other tables borrow its headings for pixels.
-    if open_images and all(value < 2 for own in objects.values() for item in own for value in item[1]):
+    if open_images and not any(2 <= value < math.inf for own in objects.values() for item in own for value in item[1]):
         _finish_open_images(tree, list(entries.values()))
         if entries and absent:  # Its tables cover millions of images, of which most users fetch a few.
             findings.notes[f"images in {name_of(path)} that are not here, left out"] += absent
