@@ -95,3 +95,21 @@ def evaluate(
     source, folder = str(data) if data else None, Path(out) if out else None
     request = Request(Path(model), source, split, checkpoint, threshold, classes, config or {}, masks)
     return request.score(folder, coco=coco, voc=voc).record()
+
+
+def export(
+    model: str | Path,
+    out: str | Path,
+    *,
+    int8: bool = False,
+    data: str | Path | None = None,
+    checkpoint: str | int = "best",
+    threshold: float | None = None,
+    classes: str | Sequence[str] | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Does what `ssod export` does with options of these names, and returns what its `--json` prints."""
+    from ssod_jax.exporting.exporter import export
+
+    settings: dict[str, Any] = {"checkpoint": checkpoint, "threshold": threshold, "classes": classes, "config": config}
+    return export(Path(model), Path(out), int8=int8, data=str(data) if data else None, **settings).record()

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", help="a preset or a Python file to use in place of the experiment's get_config()")
     accept_overrides(parser)
     parser.add_argument("--report-split", metavar="NAME", help="score each finished trial on this split")
-    parser.add_argument("--report-metric", metavar="NAME", help="the figure to compare by, such as voc07_map")
+    parser.add_argument("--report-metric", metavar="NAME", help="the metric to compare by, such as voc07_map")
     parser.add_argument("--dry-run", action="store_true", help="check the configs and list the trials")
     parser.add_argument("--trial", type=int, metavar="N", help="run only this trial, counting from 0")
     parser.add_argument("--trials", type=int, metavar="N", help="how many trials a search makes")

@@ -2,7 +2,6 @@
 
 import ast
 import copy
-import importlib.util
 import json
 import sys
 import traceback
@@ -50,16 +49,17 @@ def running(path: str | Path) -> Iterator[None]:
 
 def load_module(path: str | Path) -> ModuleType:
     """Runs a config or experiment file."""
-    spec = importlib.util.spec_from_file_location(f"ssod_file_{Path(path).stem}", Path(path).resolve())
-    if not Path(path).is_file() or spec is None or spec.loader is None:
+    if not Path(path).is_file():
         raise UserError(f"No Python file at {path}. Those that the manual names are in ssod-jax's source folder.")
     # Dataclasses look their module up while it runs. Left there, it would be pickled by a name that cannot be imported.
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    name = f"ssod_file_{Path(path).stem}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(Path(path).resolve())
     try:
-        with running(path):
-            spec.loader.exec_module(module)
+        with running(path):  # Compiled afresh, since Python's cache misses an edit made within the same second.
+            exec(compile(Path(path).read_bytes(), module.__file__, "exec"), vars(module))
     finally:
-        del sys.modules[spec.name]
+        del sys.modules[name]
     return module
 
 
@@ -70,7 +70,24 @@ def config_of(module: ModuleType, path: str | Path) -> ConfigDict:
         config = module.get_config()
     if not isinstance(config, ConfigDict):
         raise UserError(f"{path}: get_config() must return the config, not {config!r}.")
-    return config.lock()
+    return _readable(config).lock()
+
+
+def _readable(config: ConfigDict) -> ConfigDict:
+    """In place. A required placeholder would raise even on locking, so `check_placeholders` speaks for it instead."""
+    for key, field in config.items(preserve_field_references=True):
+        if isinstance(field, ConfigDict):
+            _readable(field)
+        elif isinstance(field, FieldReference) and field.empty():
+            config[key] = FieldReference(None, field.get_type())
+    return config
+
+
+def check_placeholders(config: ConfigDict) -> None:
+    for key, value in flatten(config).items():
+        group, _, leaf = key.rpartition(".")
+        if value is None and (config[group] if group else config).get_type(leaf) is not type(None):
+            raise UserError(f"{key} has no value. Give it one with --config.{key}=VALUE.")
 
 
 def load_config(name: str | Path) -> ConfigDict:
@@ -127,7 +144,7 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
 
     Text, as from a command line, is read as the type that the key holds.
     """
-    config = copy.deepcopy(config).lock()
+    config = _readable(copy.deepcopy(config)).lock()
     left = _set_known(with_part_settings(config), overrides)
     if left:
         raise unknown("config key", next(iter(left)), flatten(config))

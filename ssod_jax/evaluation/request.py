@@ -1,23 +1,28 @@
-"""An evaluation from start to finish, as `ssod evaluate`, `ssod report` and `ssod_jax.evaluate` ask for it."""
+"""Evaluations from start to finish, as the commands and `ssod_jax.evaluate` ask for them."""
+
+from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ssod_jax
 from ssod_jax.data.sources import open_dataset
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.models import evaluate
-from ssod_jax.evaluation.split import Split, model_split, run_split
+from ssod_jax.evaluation.split import Split, model_split, run_split, same_images, unvouched
 from ssod_jax.evaluation.summary import Summary
 from ssod_jax.evaluation.writers import default_folder, prepare_folder, save_evaluation
 from ssod_jax.inference.onnx import IMAGES_KEY, stored_metadata
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.settings import class_names
 from ssod_jax.runs.manifest import SeenImages
+
+if TYPE_CHECKING:
+    from ssod_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +56,7 @@ class Request:
         if record := stored_metadata(self.model).get(IMAGES_KEY):
             return self.source, model_split(dataset, SeenImages.decode(record, self.model), self.split)
         split = model_split(dataset, None, self.split)
-        advice = f"Make sure that it did not train on the images in {split.name!r}."
-        return self.source, split.warned(f"{self.model} keeps no list of its training images. {advice}")
+        return self.source, unvouched(split, f"{self.model} keeps no list of its training images.")
 
     def score(self, out: Path | None = None, coco: bool = False, voc: bool = False) -> Summary:
         """Saves the results too. A split without labels has no metrics, and is taken only for `coco` or `voc`."""
@@ -81,3 +85,21 @@ class Request:
     def _default_folder(self, split: Split) -> Path:
         rest = {"threshold": self.threshold, "classes": self.classes, "masks": None if self.masks else False}
         return default_folder(self.model, self.source, split.name, self.checkpoint, rest | dict(self.config))
+
+
+def summaries_on_same_images(
+    runs: Mapping[str, Run], source: str | None, split_name: str | None, checkpoint: str | int
+) -> tuple[dict[str, Summary], list[str]]:
+    """Scores each run on the images that the first would be scored on. Also returns what makes that unfair."""
+    first = next(iter(runs.values()))
+    chosen = run_split(first, source, split_name)
+    chosen.require_labels()
+    summaries, notes = {}, []
+    for name, run in runs.items():
+        log.info("Scoring %s.", name)
+        split = chosen if run is first else same_images(run, chosen, source or first.config.data.source)
+        summaries[name] = Summary.of_model(evaluate(run.predictor(checkpoint), split, masks=False))
+        notes += [f"{name}: {warning}" for warning in split.warnings]
+    if any(one.objects != next(iter(summaries.values())).objects for one in summaries.values()):
+        notes.append("The runs differ in their classes or their range of sizes, so their means cover other objects.")
+    return summaries, notes

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 HOLDOUT = "holdout"
+NO_RECORD = "The run keeps no list of its training images, and these images, labels or splits are not those it had."
 
 
 @dataclass(frozen=True)
@@ -96,47 +97,74 @@ def model_split(dataset: Dataset, seen: SeenImages | None, name: str | None = No
         split = validation
     else:
         raise UserError("This model held out no images of this dataset's training split. Name another split.")
-    trained_on = len(seen.trained_on(split.examples))
-    split = replace(split, trained_on=trained_on, validated=bool(validation and validation.name == split.name))
-    if trained_on:
-        share = f"{trained_on:,} of the {len(split.examples):,} images in {split.name!r}"
+    return _counted(replace(split, validated=bool(validation and validation.name == split.name)), seen)
+
+
+def _counted(split: Split, seen: SeenImages) -> Split:
+    split = replace(split, trained_on=len(seen.trained_on(split.examples)))
+    if split.trained_on:
+        share = f"{split.trained_on:,} of the {len(split.examples):,} images in {split.name!r}"
         return split.warned(f"The model trained on {share}, or on copies of them, which flatters its scores.")
     return split
 
 
-def _rebuilt(run: Run, dataset: Dataset, source: str, as_trained: bool) -> tuple[SeenImages | None, bool]:
-    """For a run without a record: the images that its config picks today, and whether its fingerprint confirms them."""
+def unvouched(split: Split, reason: str) -> Split:
+    return split.warned(f"{reason} Make sure that it did not train on the images in {split.name!r}.")
+
+
+def _seen_by(run: Run, dataset: Dataset, source: str | None, reopen: bool) -> tuple[SeenImages | None, bool]:
+    """The run's images, and whether that is certain.
+
+    For a run without a record they are those that its config picks today, which its fingerprint may confirm.
+    `reopen` says that `dataset` has other classes than the run chose.
+    """
+    if seen := read_seen_images(run.path):
+        return seen, True
     data = run.config.data
     try:
-        if not as_trained:
-            dataset = open_dataset(source, classes=data.classes, masks=data.masks, train_split=data.train_split)
+        if reopen or data.masks:
+            options = {"classes": data.classes, "masks": data.masks, "train_split": data.train_split}
+            dataset = open_dataset(source or data.source, **options)
         train, val = training_splits(dataset, data.train_split, data.val_split, data.holdout)
     except UserError:
         return None, False
-    return SeenImages.of(train, val), fingerprint(train, val) == read_manifest(run.path).fingerprint
+    certain = fingerprint(train, val) == read_manifest(run.path).fingerprint
+    maybe_moved = not Path(data.source).exists() and set(dataset.classes) <= set(run.classes)
+    return SeenImages.of(train, val) if certain or maybe_moved or _is_own(run, source) else None, certain
+
+
+def _is_own(run: Run, source: str | None) -> bool:
+    return not source or absolute_source(source) == run.config.data.source
 
 
 def run_split(
-    run: Run, source: str | None = None, name: str | None = None, classes: Sequence[str] | None = None
+    run: Run,
+    source: str | None = None,
+    name: str | None = None,
+    classes: Sequence[str] | None = None,
+    dataset: Dataset | None = None,
 ) -> Split:
-    """As `model_split`. The defaults are the run's own dataset and its choice of classes."""
+    """As `model_split`, by default with the run's own dataset and classes. `dataset` is `source`, if already open."""
     data = run.config.data
-    same_place = not source or absolute_source(source) == data.source
     try:
-        lenient = not (same_place or classes)
-        dataset = open_dataset(source or data.source, classes=classes or data.classes, lenient=lenient)
+        lenient = not (_is_own(run, source) or classes)
+        dataset = dataset or open_dataset(source or data.source, classes=classes or data.classes, lenient=lenient)
     except UserError as error:
         if source or classes:
             raise
         raise UserError(f"{error} If the run's dataset has moved, pass --data.") from error
-    if seen := read_seen_images(run.path):
-        return model_split(dataset, seen, name, data.val_split)
-    seen, confirmed = _rebuilt(run, dataset, source or data.source, as_trained=not (classes or data.masks))
-    if confirmed:
-        return model_split(dataset, seen, name, data.val_split)
-    maybe_moved = not Path(data.source).exists() and set(dataset.classes) <= set(run.classes)
-    split = model_split(dataset, seen if same_place or maybe_moved else None, name, data.val_split)
-    return split.warned(
-        "The run keeps no list of its training images, and the images, labels or splits here are not those it "
-        f"trained with. Make sure that it did not train on the images in {split.name!r}."
-    )
+    seen, certain = _seen_by(run, dataset, source, reopen=bool(classes))
+    split = model_split(dataset, seen, name, data.val_split)
+    return split if certain else unvouched(split, NO_RECORD)
+
+
+def same_images(run: Run, split: Split, source: str) -> Split:
+    """Another run's `split` of the dataset at `source`, with this run's classes, and a warning if it trained on any."""
+    dataset = open_dataset(source, classes=run.config.data.classes, lenient=True)
+    wanted = {example.image.name for example in split.examples}
+    every = dataset.split("+".join((*dataset.splits, *dataset.lists)))
+    examples = [example for example in every if example.image.name in wanted]
+    split = replace(split, dataset=dataset, examples=examples, trained_on=0, warnings=())
+    seen, certain = _seen_by(run, dataset, source, reopen=False)
+    split = _counted(split, seen) if seen else split
+    return split if certain else unvouched(split, NO_RECORD)

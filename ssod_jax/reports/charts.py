@@ -1,4 +1,4 @@
-"""The charts of a run's report."""
+"""The charts of the reports."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Int
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ssod_jax.evaluation.metrics.voc import Curve
-from ssod_jax.evaluation.names import metric_name, percent
-from ssod_jax.reports.page import chart, new_figure
+from ssod_jax.evaluation.names import LOSS, metric_name, percent
+from ssod_jax.reports.page import COLOURS, chart, new_figure
 
 MOST_POINTS = 300
 CURVES_ACROSS = 7
@@ -67,6 +68,21 @@ def training_curves(rows: Rows, best_step: int | None) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         if axes.get_legend_handles_labels()[0]:
             axes.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.22))
+    return figure
+
+
+@chart("Training loss and validation score by step, overlaid")
+def overlaid_curves(logs: Mapping[str, Sequence[Rows]], metric: str) -> Figure:
+    """One colour for each name, and one line for each of its logs."""
+    figure = new_figure(11, 3.4 + 0.2 * len(logs))
+    loss, score = figure.subplots(1, 2)
+    for each, colour in zip(logs.values(), COLOURS, strict=False):
+        for rows in each:
+            _plot(loss, rows, "train/loss", color=colour, linewidth=1, alpha=0.8)
+            _plot(score, rows, f"val/{metric}", 1 if metric == LOSS else 100, color=colour, marker="o", alpha=0.8)
+    loss.set(title="Training loss (configs may weight its terms differently)", xlabel="step")
+    score.set(title=f"Validation {metric_name(metric)}", xlabel="step", xlim=(0, None))
+    figure.legend([Line2D([], [], color=colour) for colour in COLOURS[: len(logs)]], logs, loc="outside lower left")
     return figure
 
 

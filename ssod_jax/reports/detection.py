@@ -75,14 +75,12 @@ def _mistakes(every: Matches, shown: Matches, totals: Int[np.ndarray, " mistakes
     )
 
 
-def _classes(scored: DetectionMetrics, shown: Matches, summary: Summary) -> Markup:
+def _classes(scored: DetectionMetrics, summary: Summary) -> Markup:
     curves, operating = {}, {}
     for name in weakest_first(summary, RANKING_METRIC)[:MOST_CHARTED]:
-        label = scored.classes.index(name)
-        curves[name], mine = scored.curves[label], shown.found.labels == label
-        hits, false = shown.hit[mine].sum(), shown.false[mine].sum()
-        if hits + false:
-            operating[name] = hits / scored.objects[label], hits / (hits + false)
+        curves[name] = scored.curves[scored.classes.index(name)]
+        if name in summary.by_class["precision"]:
+            operating[name] = summary.by_class["recall"][name], summary.by_class["precision"][name]
     which = "each class" if len(curves) == len(summary.objects) else f"the {len(curves)} weakest classes"
     return page.section(
         "Classes",
@@ -90,6 +88,24 @@ def _classes(scored: DetectionMetrics, shown: Matches, summary: Summary) -> Mark
         "The dot marks the threshold.",
         precision_recall(curves, operating),
         class_table(summary, RANKING_METRIC),
+    )
+
+
+def _confusion(shown: Matches, classes: tuple[str, ...], wrong_class: int) -> Markup:
+    counts = confusion(shown, len(classes))
+    between = int(counts[:-1, :-1].sum() - counts[:-1, :-1].trace())
+    tally = f"The cells between two classes hold {between:,} of the {wrong_class:,} “wrong class” mistakes."
+    if wrong_class > between:
+        tally += (
+            f" The other {wrong_class - between:,} lie on an object that another detection took, or on an ignored one,"
+            " and so are in “(extra)”."
+        )
+    return page.section(
+        "Confusion",
+        "Counts at the threshold, shaded by their share of the row. Each object counts once. “(not found)” holds those "
+        "that no detection took, and “(extra)” the false detections that found no object free.",
+        tally if wrong_class else "",
+        *confusion_blocks(counts, classes, ["(extra)", "(not found)"]),
     )
 
 
@@ -121,12 +137,7 @@ def _confident_false(split: Split, every: Matches) -> Markup:
 def detection_sections(scored: DetectionMetrics, split: Split, summary: Summary) -> list[Markup]:
     shown = scored.matches.above(scored.threshold or 0)
     counts = count_mistakes(shown, scored.images)
-    matrix = page.section(
-        "Confusion",
-        "Counts at the threshold, shaded by their share of the row. “(not found)” holds the objects that no detection "
-        "took, and “(extra)” the false detections that found no object free.",
-        *confusion_blocks(confusion(shown, len(scored.classes)), scored.classes, ["(extra)", "(not found)"]),
-    )
+    matrix = _confusion(shown, scored.classes, int(counts[:, Mistake.WRONG_CLASS].sum()))
     mistakes = _mistakes(scored.matches, shown, counts.sum(axis=0), summary)
     pictures = _worst(split, shown, counts), _confident_false(split, scored.matches)
-    return [mistakes, _classes(scored, shown, summary), matrix, *pictures]
+    return [mistakes, _classes(scored, summary), matrix, *pictures]

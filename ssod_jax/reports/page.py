@@ -52,7 +52,8 @@ def _address(media_type: str, content: bytes) -> str:
 
 
 def write_page(path: Path, title: str, subtitle: str, sections: Iterable[Markup]) -> Path:
-    write_atomically(path, _parts().page(title, subtitle, list(sections)).encode())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, _parts().page(title, subtitle, list(sections)).encode(errors="replace"))
     return path
 
 
@@ -73,6 +74,10 @@ def folded(summary: str, *blocks: str) -> Markup:
 def note(text: str) -> Markup:
     """A paragraph that stands out, for what is missing or needs care."""
     return _parts().note(text)
+
+
+def bold(text: str) -> Markup:
+    return Markup("<b>{}</b>").format(text)
 
 
 def tiles(entries: Iterable[tuple[str, str, str]]) -> Markup:

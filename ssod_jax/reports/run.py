@@ -24,7 +24,7 @@ from ssod_jax.runs.run import Run
 log = logging.getLogger(__name__)
 
 REPORT_FILE = "report.html"
-TILES = ("accuracy", "voc07_map", "voc12_map", "coco_ap", "recall", "false_share", "miou")
+TILES = ("accuracy", "voc07_map", "voc12_map", "coco_ap", "precision", "recall", "miou")
 SAMPLES = 4
 
 
@@ -37,13 +37,14 @@ def _tiles(metrics: dict[str, float | None], summary: Summary | None = None) -> 
     )
 
 
-def _scores(run: Run, summary: Summary, on_validation: bool) -> Markup:
+def _scores(run: Run, summary: Summary, split: Split) -> Markup:
     if run.summary["best_score"] is None:
         caveat = "No validation chose the checkpoint or the threshold: they are the last one and a fixed default."
     else:
-        caveat = "Training chose its best checkpoint on this split, so publish a test split's scores." * on_validation
+        caveat = "Training chose its best checkpoint on this split, so publish a test split's scores." * split.validated
     return page.section(
         "Scores",
+        *map(page.note, split.warnings),
         _tiles(summary.metrics, summary),
         f"{summary.conditions()} {caveat}",
         page.folded("Every metric, with its protocol", page.table(*summary.metric_table(), text_columns=2)),
@@ -84,7 +85,7 @@ def _measured(run: Run, source: str | None, split_name: str | None, checkpoint: 
     predictor = run.predictor(checkpoint)
     evaluation = evaluate(predictor, split)
     scored, summary = evaluation.sheet, Summary.of_model(evaluation)
-    scores = _scores(run, summary, on_validation=not (source or split_name))
+    scores = _scores(run, summary, split)
     if isinstance(scored, DetectionMetrics):
         return [scores, *detection_sections(scored, split, summary), _samples(predictor, split)]
     return [scores, *recognition_sections(scored, split, summary)]
@@ -102,7 +103,11 @@ def _training(run: Run) -> Markup:
 
 
 def write_run_report(
-    path: str | Path, source: str | None = None, split: str | None = None, checkpoint: str | None = None
+    path: str | Path,
+    source: str | None = None,
+    split: str | None = None,
+    checkpoint: str | None = None,
+    out: Path | None = None,
 ) -> Path:
     """Scores the best checkpoint on the run's validation images, unless told otherwise.
 
@@ -125,4 +130,4 @@ def write_run_report(
         f"scored on {source or run.config.data.source or 'generated scenes'}",
     ]
     sections = [scores, _training(run), *details]
-    return page.write_page(Path(path) / REPORT_FILE, run.path.name, " · ".join(facts), sections)
+    return page.write_page(out or Path(path) / REPORT_FILE, run.path.name, " · ".join(facts), sections)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeAlias
 
+from ssod_jax.evaluation.names import LOSS, direction
 from ssod_jax.sweeps.folder import Outcome, Overrides, SweepManifest, describe
 
 CONFIDENCE = 0.95
@@ -61,20 +62,23 @@ def paired_difference(group: Group, baseline: Group, measure: Measure) -> Differ
     return Difference(mean.value, len(gaps), (mean.value - half, mean.value + half))
 
 
-def _percent(fraction: float | None) -> float | None:
-    return None if fraction is None else 100 * fraction
+def _scaled(value: float | None, scale: int = 100) -> float | None:
+    return None if value is None else scale * value
 
 
 class Comparison:
-    """Scores are percentages here."""
+    """Scores are percentages here, and the loss is as it is."""
 
     def __init__(self, manifest: SweepManifest, outcomes: Mapping[int, Outcome]) -> None:
         self.report, self.split = manifest.report, manifest.report.split
         self.metric = self.report.metric or next((one.metric for one in outcomes.values() if one.metric), "")
-        self.digits = 2 if self.metric == "accuracy" else 1  # Accuracies crowd together near 100.
+        self.digits = {"accuracy": 2, LOSS: 3}.get(self.metric, 1)  # Accuracies crowd together near 100.
+        self.scale, self.direction = 1 if self.metric == LOSS else 100, direction(self.metric)
+        self.headline_split = "" if self.metric == LOSS else self.split
+        """Where the metric is reported, if not on validation. The loss is measured nowhere else."""
 
         def identity(overrides: Overrides) -> str:
-            changes = {key: value for key, value in overrides.items() if value != manifest.config[key]}
+            changes = {key: value for key, value in overrides.items() if value != manifest.config.get(key)}
             changes.pop("seed", None)
             return json.dumps(changes, sort_keys=True)
 
@@ -90,11 +94,11 @@ class Comparison:
         self.groups = [group for group in groups.values() if group.numbers]
 
     def validation(self, outcome: Outcome) -> float | None:
-        return _percent(outcome.validation.get(self.metric))
+        return _scaled(outcome.validation.get(self.metric), self.scale)
 
-    def reported(self, figure: str) -> Measure:
+    def reported(self, metric: str) -> Measure:
         """A trial that has not been scored on the present reporting split counts as unmeasured."""
-        return lambda outcome: _percent(outcome.scores.get(figure)) if outcome.split == self.split else None
+        return lambda outcome: _scaled(outcome.scores.get(metric)) if outcome.split == self.split else None
 
     def by_class(self, outcome: Outcome) -> dict[str, float]:
         scores = outcome.class_scores.get(self.metric, {}) if outcome.split == self.split else {}
@@ -102,12 +106,12 @@ class Comparison:
 
     @property
     def headline(self) -> Measure:
-        return self.reported(self.metric) if self.split else self.validation
+        return self.reported(self.metric) if self.headline_split else self.validation
 
     def ranked(self) -> list[Group]:
         """The groups that have validation scores, best first. The reporting split has no say."""
         means = {group: mean.value for group in self.groups if (mean := group.mean(self.validation))}
-        return sorted(means, key=lambda group: -means[group])
+        return sorted(means, key=lambda group: -self.direction * means[group])
 
     def pairs(self) -> list[tuple[Group, Group]]:
         """Each group with the baseline, and then each named group with the one before it."""

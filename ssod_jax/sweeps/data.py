@@ -9,7 +9,8 @@ from ssod_jax.config.overrides import override
 from ssod_jax.data.splits import fingerprint
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError, unknown
-from ssod_jax.evaluation.scoring import headline_metrics
+from ssod_jax.evaluation.names import LOSS
+from ssod_jax.evaluation.scoring import split_metrics
 from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.runs.run import configured_dataset, configured_splits
@@ -49,10 +50,10 @@ class DataCheck:
             detector = build_detector(override(config, {"data.task": dataset.task}), dataset.classes)
             known = _metric_keys(train[0], detector.spec)
             if self.report.metric not in known:
-                raise unknown("figure", self.report.metric, known)
+                raise unknown("metric", self.report.metric, known)
         return fingerprint([*train, *(val or ())])
 
 
 def _metric_keys(example: Example, spec: ModelSpec) -> Sequence[str]:
     nothing = Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), spec.classes)
-    return list(headline_metrics([example], [nothing], spec))
+    return [*split_metrics([example], [nothing], spec).figures, LOSS]

@@ -1,15 +1,17 @@
 """Reading an experiment file, and checking every config that it can ask for."""
 
 import itertools
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from ml_collections import ConfigDict
 
-from ssod_jax.config.overrides import flatten, load_config, load_module, override
+from ssod_jax.config.overrides import config_of, flatten, load_config, load_module, override, running
 from ssod_jax.errors import UserError
 from ssod_jax.sweeps.folder import Overrides, Report, describe
 from ssod_jax.sweeps.search import Search
@@ -33,27 +35,35 @@ class Experiment:
         """Trials that stand for all those it can ask for."""
         return self.search.extremes() if self.search else self.grid
 
+    def as_drawn(self, stored: Overrides) -> Overrides:
+        """A stored trial with each choice as the search's space writes it, which is how the sampler knows it."""
+        return stored | {key: value for key, value, kept in self._choices if stored.get(key) == kept}
+
+    @cached_property
+    def _choices(self) -> list[tuple[str, Any, Any]]:
+        pairs = (pair for choice in self.extremes for pair in choice.items())
+        return [(key, value, as_stored(self.config, {key: value})[key]) for key, value in pairs]
+
 
 def load_experiment(
     path: Path, overrides: Mapping[str, Any], base: str | None = None, trials: int | None = None, **report: str
 ) -> Experiment:
     """`base` replaces the file's `get_config()`, `trials` its search's length, and `report` parts of its `REPORT`."""
     module = load_module(path)
-    config = override(load_config(base or path), overrides)
+    config = override(load_config(base) if base else config_of(module, path), overrides)
     if hasattr(module, "sweep") == hasattr(module, "space"):
         raise UserError(f"{path} must define either sweep(), for a grid, or space(), for a search.")
     if trials is not None and hasattr(module, "sweep"):
         raise UserError(f"--trials sets the length of a search, and {path} is a grid. --trial=N runs one trial.")
     grid, search = [], None
-    try:
+    with running(path), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Choices for a categorical")  # Tuples would not suit Optuna's own storage.
         settings = msgspec.structs.replace(getattr(module, "REPORT", Report()), **report)
         settings = msgspec.json.decode(msgspec.json.encode(settings), type=Report)
         if hasattr(module, "sweep"):
             grid = [dict(trial) for trial in itertools.islice(module.sweep(), MOST_TRIALS + 1)]
         else:
             search = Search(dict(module.space()), module.TRIALS if trials is None else trials, config.seed)
-    except Exception as error:
-        raise UserError(f"{path}: {type(error).__name__}: {error}") from error
     if not 0 < (search.trials if search else len(grid)) <= MOST_TRIALS:
         raise UserError(f"{path} must give from 1 to {MOST_TRIALS:,} trials.")
     _check(config, search.extremes() if search else grid, settings.names.values(), fixed=overrides)

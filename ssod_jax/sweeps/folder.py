@@ -20,7 +20,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     split: str = ""
     """Each finished trial is scored on it. It plays no part in choosing a checkpoint or a config."""
     metric: str = ""
-    """The figure that the tables show. By default, the one that chooses checkpoints."""
+    """The metric that the tables show. By default, the one that chooses checkpoints."""
     fps: bool = False
     names: dict[str, Overrides] = {}
     """What to call configs. Differences are taken from the first of these, or else from the first trial's config."""
@@ -54,13 +54,13 @@ class Outcome(msgspec.Struct, kw_only=True):
     steps: int | None = None
     minutes: float | None = None
     metric: str = ""
-    """The figure that chose its checkpoint."""
+    """The metric that chose its checkpoint."""
     validation: dict[str, float | None] = {}
     split: str = ""
     scores: dict[str, float | None] = {}
     """On `split`."""
     class_scores: dict[str, dict[str, float]] = {}
-    """By figure and class."""
+    """By metric and class."""
     fps: float | None = None
 
 

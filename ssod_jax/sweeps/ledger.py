@@ -1,6 +1,7 @@
 """The list of a sweep's trials and their outcomes, changed by one worker at a time."""
 
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from filelock import FileLock
 
 from ssod_jax.config.overrides import differences, flatten, override
 from ssod_jax.errors import UserError
+from ssod_jax.evaluation.names import direction
 from ssod_jax.io.files import write_atomically
 from ssod_jax.runs.manifest import MANIFEST_FILE
 from ssod_jax.sweeps.data import DataCheck
@@ -64,7 +66,8 @@ class Ledger:
         with self.lock:
             trials, search = self.folder.manifest().trials, self.experiment.search
             while search and len(trials) <= number:
-                history = [(trial.overrides, self._score(earlier)) for earlier, trial in enumerate(trials)]
+                drawn = (self.experiment.as_drawn(trial.overrides) for trial in trials)
+                history = [(params, self._score(earlier)) for earlier, params in enumerate(drawn)]
                 overrides = as_stored(self.experiment.config, search.suggest(history))
                 trials.append(Trial(overrides, self._fingerprint(overrides)))
                 self._write(trials)
@@ -87,14 +90,17 @@ class Ledger:
         outcome, report = self.folder.outcome(number), self.experiment.report
         if outcome is None or outcome.status == "failed":
             return outcome is None
-        return report.split not in ("", outcome.split) or (report.fps and outcome.fps is None)
+        unscored = bool(outcome.validation) and report.metric not in ("", *outcome.validation)
+        return unscored or report.split not in ("", outcome.split) or (report.fps and outcome.fps is None)
 
     def _score(self, number: int) -> float | None:
-        """A failed trial scores 0, so that the search moves away from it."""
+        """Higher is better. A failed trial is the worst, so that the search moves away from it."""
         outcome = self.folder.outcome(number)
         if outcome is None:
             return None
-        return outcome.validation.get(self.experiment.report.metric or outcome.metric) or 0.0
+        metric = self.experiment.report.metric or outcome.metric
+        score = outcome.validation.get(metric)
+        return -math.inf if score is None else direction(metric) * score
 
     def _fingerprint(self, overrides: Overrides) -> str:
         return self.data.fingerprint(override(self.experiment.config, overrides))

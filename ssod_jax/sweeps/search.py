@@ -34,7 +34,7 @@ class Search:
         return [{key: value} for key, values in self.space.items() for value in _ends(values)]
 
     def suggest(self, history: Sequence[tuple[Overrides, float | None]]) -> Overrides:
-        """`history` has every trial so far, with its validation score unless it is still to finish."""
+        """`history` has every trial so far, with a score to maximise unless it is still to finish."""
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)

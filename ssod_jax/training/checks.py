@@ -5,6 +5,7 @@ import math
 from ml_collections import ConfigDict
 
 from ssod_jax.config.limits import check_limits, choice
+from ssod_jax.config.overrides import check_placeholders
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError
 from ssod_jax.nn.kernels.compute import PORTABLE, PRECISIONS
@@ -39,6 +40,7 @@ def check_config(config: ConfigDict) -> None:
 
 
 def check_training_keys(config: ConfigDict) -> None:
+    check_placeholders(config)
     check_limits(config, LIMITS)
     choice(config, "optimizer.schedule", DECAYS)
     choice(config, "train.precision", PRECISIONS)

@@ -10,7 +10,7 @@ from ml_collections import config_dict
 
 from ssod_jax import UserError, preset
 from ssod_jax.config import stored
-from ssod_jax.config.overrides import flatten, load_config, override, unflatten
+from ssod_jax.config.overrides import check_placeholders, flatten, load_config, override, unflatten
 from ssod_jax.config.presets import PRESETS
 from ssod_jax.runs.manifest import read_manifest
 
@@ -56,6 +56,8 @@ def test_placeholders_and_numpy_numbers_can_be_overridden_and_stored():
     flat = flatten(override(config, values))
     assert [flat[key] for key in (*values, "optimizer.ema")] == [0.1, 7, "12", 3, 0.5]
     assert flatten(unflatten(json.loads(json.dumps(flat)))) == flat
+    with pytest.raises(UserError, match=r"data\.source has no value"):
+        check_placeholders(override(config, {"train.steps": 7}))
 
 
 @pytest.mark.parametrize("config", [preset(), unflatten(flatten(preset()))], ids=["preset", "stored"])

@@ -1,6 +1,8 @@
 import json
+import shutil
+import signal
+import tempfile
 from collections import Counter
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -10,11 +12,12 @@ from tiny import tiny_config
 
 import ssod_jax
 from ssod_jax.cli import main
-from ssod_jax.config.overrides import override
+from ssod_jax.cli.export import print_cost
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.forward import candidates
 from ssod_jax.detectors.variables import abstract_variables
 from ssod_jax.errors import UserError
+from ssod_jax.evaluation.scoring import choose_threshold, detect
 from ssod_jax.exporting import exporter
 from ssod_jax.exporting.agreement import all_candidates, check_agreement
 from ssod_jax.exporting.equalise import channel_peaks, equalise
@@ -108,9 +111,11 @@ def test_equalising_a_mobilenet_evens_its_channels_and_changes_no_result(tmp_pat
     assert gains[-1] > 0.01  # The finest level, which lies behind the cropped upsamplings.
 
 
-def test_int8_reports_its_cost(trained_run, traced_once, tmp_path, capsys):
+def test_int8_reports_its_cost(trained_run, traced_once, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(exporter, "SLIGHT_LOSS", -1)
     assert main(["export", str(trained_run.path), f"--out={tmp_path / 'int8.onnx'}", "--int8", "--json"]) == 0
-    report = json.loads(capsys.readouterr().out)
+    out, err = capsys.readouterr()
+    report = json.loads(out)
     assert report["float_scores"]["voc12_map"] > 0.1
     assert report["int8_scores"]["voc12_map"] == pytest.approx(report["float_scores"]["voc12_map"], abs=0.15)
     kernels = [tensor for tensor in onnx.load(tmp_path / "int8.onnx").graph.initializer if len(tensor.dims) == 4]
@@ -118,7 +123,10 @@ def test_int8_reports_its_cost(trained_run, traced_once, tmp_path, capsys):
     for tensor in kernels:
         weights[tensor.data_type] += np.prod(tensor.dims)
     assert weights[onnx.TensorProto.INT8] > 10 * weights[onnx.TensorProto.FLOAT]
-    assert ssod_jax.load(tmp_path / "int8.onnx").spec == trained_run.spec
+    small, val = ssod_jax.load(tmp_path / "int8.onnx"), trained_run.training_splits()[1]
+    assert small.spec.threshold == report["threshold"] == choose_threshold(val, detect(small, val), small.spec)
+    assert small.spec.threshold != trained_run.spec.threshold
+    assert "points of COCO AP" in err and "points of VOC12 mAP" in err
 
 
 def test_a_network_that_differs_is_not_written(trained_run, traced_once, tmp_path):
@@ -126,15 +134,34 @@ def test_a_network_that_differs_is_not_written(trained_run, traced_once, tmp_pat
     next(attribute for attribute in pool.attribute if attribute.name == "pads").ints[:] = [0, 0, 2, 2]
     (target := tmp_path / "model.onnx").write_text("earlier")
     with pytest.raises(UserError, match="differs from JAX"):
-        exporter.export(trained_run, target)
+        ssod_jax.export(trained_run.path, target)
     assert list(tmp_path.iterdir()) == [target] and target.read_text() == "earlier"
 
 
-def test_moved_data_is_asked_for(trained_run, traced_once, tmp_path):
-    moved = replace(trained_run, config=override(trained_run.config, {"data.source": str(tmp_path / "gone")}))
+def test_only_int8_needs_the_dataset_and_settings_go_into_the_file(trained_run, traced_once, tmp_path):
+    run, target = shutil.copytree(trained_run.path, tmp_path / "run"), tmp_path / "model.onnx"
+    (run / "run.json").write_text((run / "run.json").read_text().replace("scenes:64", str(tmp_path / "gone")))
     with pytest.raises(UserError, match="--data"):
-        exporter.export(moved, tmp_path / "model.onnx")
-    assert exporter.export(moved, tmp_path / "model.onnx", data=trained_run.config.data.source).difference.score < 1e-4
+        ssod_jax.export(run, target, int8=True)
+    name = trained_run.classes[1]
+    record = ssod_jax.export(run, target, threshold=0.125, classes=[name], config={"predict.max_detections": 7})
+    assert record["difference"]["score"] < 1e-4 and record["bytes"] == target.stat().st_size
+    spec = ssod_jax.load(target).spec
+    assert (spec.threshold, spec.only, spec.max_detections) == (0.125, (name,), 7)
+
+
+def test_the_file_knows_the_images_that_it_trained_on(exported, tmp_path):
+    assert ssod_jax.evaluate(exported, "scenes:4", split="train", out=tmp_path)["trained_on"] == 4
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_export_leaves_nothing(trained_run, traced_once, tmp_path, monkeypatch, number):
+    (target := tmp_path / "model.onnx").write_text("earlier")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(exporter, "check_agreement", lambda *_, **__: signal.raise_signal(number))
+    with pytest.raises((SystemExit, KeyboardInterrupt)):
+        ssod_jax.export(trained_run.path, target)
+    assert list(tmp_path.iterdir()) == [target] and target.read_text() == "earlier"
 
 
 def test_nan_is_no_agreement(exported):
@@ -156,3 +183,12 @@ def test_a3net_takes_any_size(tmp_path):
         check_agreement(*pair, int8=int8)
         window = detector.spec.input.window
         assert session(images[:, :window, :window])["boxes"].shape == (1, 1, 4)
+
+
+def test_the_cost_of_int8_is_printed_by_name_and_a_rise_in_the_false_share_is_one(capsys):
+    scores = {"float_scores": {"recall": 0.9, "false_share": 0.03}, "int8_scores": {"recall": 0.8, "false_share": 0.05}}
+    print_cost(exporter.Exported("model.onnx", 4, None, 0.5, **scores))
+    assert [line.split() for line in capsys.readouterr().out.splitlines()[1:]] == [
+        ["Recall", "90.00", "80.00", "10.00"],
+        ["False", "share", "3.00", "5.00", "2.00"],
+    ]

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+import msgspec
 import numpy as np
 import pytest
 from score_cases import found_of, square, truth_of
@@ -16,6 +17,7 @@ from ssod_jax.evaluation.split import dataset_split
 from ssod_jax.evaluation.summary import Summary
 from ssod_jax.reports.detection import detection_sections
 from ssod_jax.reports.recognition import recognition_sections
+from ssod_jax.runs.manifest import IMAGES_FILE, SeenImages
 from ssod_jax.types import Example
 
 PROBE = """<script>addEventListener("load", () => document.title = JSON.stringify({
@@ -73,6 +75,37 @@ def test_what_cannot_be_measured_is_said(trained_run, tmp_path, config, reason):
     assert reason in re.search("Not measured: (.*)", page)[1]
     assert "learning rate by step" in page
     assert main(["report", str(folder), "--split=nonsense"]) == 1
+
+
+def test_a_comparison_shows_what_differs_and_who_trained_on_the_images(trained_run, tmp_path):
+    first, second = copied(trained_run, tmp_path / "a" / "<i>"), copied(trained_run, tmp_path / "b", holdout=0.25)
+    train, val = trained_run.training_splits()
+    (second / IMAGES_FILE).write_bytes(msgspec.json.encode(SeenImages.of([*train, *val[:3]], None)))
+    assert main(["report", str(first), str(second), f"--out={tmp_path / 'both.html'}"]) == 0
+    page = (tmp_path / "both.html").read_text()
+    differing = page[page.index("Settings that differ") : page.index("Settings that they share")]
+    assert re.findall("<t[dh]>(.*?)<", differing) == ["Key", "a/&lt;i&gt;", "b", "data.holdout", "0.1", "0.25"]
+    assert "b: The model trained on 3 of the 12 images" in page and "<i>" not in page
+    shown = re.search(r"VOC12 mAP</td><td[^>]*>([\d.]+)</td><td[^>]*>\1<", page)[1]
+    assert float(shown) == pytest.approx(100 * trained_run.summary["scores"]["voc12_map"], abs=0.15)
+    assert all(f"<td>{name}</td>" in page for name in trained_run.classes) and "overlaid" in page
+
+
+def test_a_comparison_without_the_dataset_shows_what_training_recorded(trained_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["report", *(str(copied(trained_run, tmp_path / name, source="/gone")) for name in "ab")]) == 0
+    page = (tmp_path / "comparison.html").read_text()
+    assert "Not measured" in page and "VOC12 mAP" in page
+
+
+def test_the_wrong_classes_and_the_confusion_matrix_add_up():
+    truth = truth_of((0, 0, square(0)), (0, 0, square(1)))
+    found = found_of((0, 0, square(0), 0.9), (0, 1, square(0), 0.8), (0, 1, square(1), 0.8), (0, 1, square(1), 0.7))
+    scored, zero = DetectionMetrics(truth, found, ("cat", "dog"), 1, threshold=0.5), np.zeros(1, int)
+    example = Example("a", Grey(), 1360, 800, np.array([square(0)]), zero, zero > 0, zero > 0)
+    split = dataset_split(Dataset(scored.classes, {"val": [example]}))
+    page = "".join(detection_sections(scored, split, Summary.of_metrics(scored, "val")))
+    assert "hold 1 of the 3 “wrong class” mistakes. The other 2 lie on" in page
 
 
 class Grey:

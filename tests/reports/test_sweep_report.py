@@ -29,6 +29,10 @@ def make_sweep(path, missing=(), failed=(), **settings):
         outcome = Outcome(status="done", metric="coco_ap", validation={"coco_ap": VALIDATION[kind][seed]}, fps=24.0)
         outcome.split, outcome.scores = "test", {"coco_ap": TEST[kind][seed], "coco_ap_small": None}
         outcome.class_scores = {"coco_ap": dict.fromkeys(CLASSES, TEST[kind][seed])}
+        for other in "false_share", "loss":
+            outcome.validation[other] = VALIDATION[kind][seed]
+        if report.metric == "false_share":
+            outcome.scores["false_share"] = VALIDATION[kind][seed]
         if number in failed:
             outcome = Outcome(status="failed", error="<b>")
         if number not in missing:
@@ -86,3 +90,10 @@ def test_an_unfinished_sweep_says_what_is_missing(tmp_path, missing, text):
 def test_scores_from_another_split_are_not_mixed_in(tmp_path):
     make_sweep(tmp_path, split="other")
     assert [row["COCO AP, other"] for row in rows(tmp_path, "summary")] == ["", ""]
+
+
+@pytest.mark.parametrize(("metric", "best"), [("false_share", 52), ("loss", 0.52)])
+def test_lower_is_better_for_a_false_share_and_a_loss(tmp_path, metric, best):
+    assert "Best on validation: <b>Plain</b>" in make_sweep(tmp_path, metric=metric)
+    assert float(list(rows(tmp_path, "summary")[0].values())[2]) == pytest.approx(best)
+    assert [(row["Config"], row["Verdict"]) for row in rows(tmp_path, "differences")] == [("Full", "worse")]

@@ -2,12 +2,12 @@
 
 import csv
 import math
-import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import optuna
 import pytest
 
 from ssod_jax.cli import main
@@ -32,10 +32,8 @@ def seeds(*numbers):
 def sweep(tmp_path):
     def command(body, *flags):
         (tmp_path / "experiment.py").write_text(HEAD + body)
-        os.utime(tmp_path / "experiment.py", (0, next(times)))  # Or Python could take it for the file it has cached.
         return main(["sweep", str(tmp_path / "experiment.py"), f"--workdir={tmp_path / 'sweep'}", *flags])
 
-    times = iter(range(1, 100))
     return command
 
 
@@ -54,14 +52,15 @@ def ran(monkeypatch):
         if config.seed in (13, 14):
             raise {13: UserError, 14: ZeroDivisionError}[config.seed]("=it\nbroke")
         score = 1 / (1 + math.log10(config.optimizer.learning_rate / 0.01) ** 2)
-        return Outcome(status="done", metric="coco_ap", validation={"coco_ap": score}, split=report.split)
+        validation = {"coco_ap": score, "loss": 1 / score}
+        return Outcome(status="done", metric="coco_ap", validation=validation, split=report.split)
 
     monkeypatch.setattr(worker, "run_trial", run_trial)
     return configs
 
 
 def test_real_trials_are_trained_scored_and_reported(sweep, results, tmp_path, monkeypatch):
-    monkeypatch.setattr("ssod_jax.sweeps.trial.TIMED_SECONDS", 0.05)
+    monkeypatch.setattr("ssod_jax.sweeps.worker.TIMED_SECONDS", 0.05)
     body = "REPORT = Report(split='test', fps=True)\nsweep = lambda: [{'optimizer.learning_rate': 1e30}, {'seed': 1}]"
     assert sweep(body) == 1
     failed, done = results()
@@ -69,8 +68,10 @@ def test_real_trials_are_trained_scored_and_reported(sweep, results, tmp_path, m
     assert "NaN" in failed["error"]
     assert float(done["fps"]) > 0 and done["steps"] == "10" and 0 <= float(done["test/voc07_map"]) <= 1
     assert SweepFolder(tmp_path / "sweep").outcome(1).class_scores["voc07_map"]
+    assert "validation/f1" not in done and sweep(body, "--report-metric=f1") == 1
+    assert 0 <= float(results()[1]["validation/f1"]) <= 1
     assert main(["report", str(tmp_path / "sweep")]) == 0
-    assert "Mean" in (tmp_path / "sweep" / "tables" / "classes.tex").read_text()
+    assert "F1, test" in (tmp_path / "sweep" / "tables" / "summary.tex").read_text()
 
 
 def test_repeating_skips_what_has_ended_and_a_longer_grid_keeps_the_numbers(sweep, results, ran):
@@ -211,3 +212,17 @@ def test_the_experiments_check_out_as_written_and_run_at_a_small_scale(ran, tmp_
     assert len(capsys.readouterr().out.splitlines()) == trials and not (tmp_path / "sweep").exists()
     assert main([*command, "--config=ssod_small", "--data=scenes:8", "--report-split=test"]) == 0
     assert len(ran) == trials and ran[0].model.backbone != "resnet50"
+
+
+@pytest.mark.parametrize("choices", ["[(1,), (1, 1), (2, 1)]", "[[1], [1, 1]]", "['1', '1,1']"])
+def test_the_sampler_sees_each_finished_trial_of_a_search_over_lists(sweep, ran, monkeypatch, choices):
+    studies, ask = [], optuna.Study.ask
+    monkeypatch.setattr(optuna.Study, "ask", lambda study, space: studies.append(study) or ask(study, space))
+    space = f"{{'model.down_repeats': CategoricalDistribution({choices})}}"
+    assert sweep(f"TRIALS = 4\nspace = lambda: {space}", "--report-metric=loss") == 0
+    assert [trial.value for trial in studies[-1].trials[:-1]] == [-1] * 3  # The loss is to be low.
+
+
+def test_a_mistake_in_an_experiment_gives_its_line(sweep, capsys):
+    assert sweep("def sweep():\n    yield {'seed': 1 // 0}") == 1
+    assert "experiment.py, line 6: ZeroDivisionError" in capsys.readouterr().err

@@ -49,14 +49,15 @@ def count_mistakes(matches: Matches, images: int) -> Int[np.ndarray, "images mis
 def confusion(matches: Matches, classes: int) -> Int[np.ndarray, "true predicted"]:
     """The last row holds the false detections on no free object, and the last column the objects without a detection.
 
-    The diagonal holds the hits. An object without a hit goes to the best detection of another class that lies on it.
+    The diagonal holds the hits. An object without a hit goes to the best `WRONG_CLASS` detection that lies on it.
     """
     truth, false = matches.truth, matches.found[matches.false]
-    false = false[ranking(false.scores)]
+    order = ranking(false.scores)
+    false, wrong = false[order], explain_false(matches)[0][order] == Mistake.WRONG_CLASS
     predicted = np.where(matches.recalled, truth.labels, classes)
     free = np.flatnonzero(~truth.ignored & ~matches.recalled)
     best, overlap = nearest(false, truth[free], same_class=False)
-    claims = np.flatnonzero(overlap >= MATCH_IOU)
+    claims = np.flatnonzero(wrong & (overlap >= MATCH_IOU))
     claims = claims[truth.labels[free[best[claims]]] != false.labels[claims]]
     claims = claims[np.unique(best[claims], return_index=True)[1]]
     predicted[free[best[claims]]] = false.labels[claims]
