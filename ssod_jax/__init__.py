@@ -102,6 +102,7 @@ def export(
     out: str | Path,
     *,
     int8: bool = False,
+    nms: bool = False,
     data: str | Path | None = None,
     checkpoint: str | int = "best",
     threshold: float | None = None,
@@ -112,4 +113,4 @@ def export(
     from ssod_jax.exporting.exporter import export
 
     settings: dict[str, Any] = {"checkpoint": checkpoint, "threshold": threshold, "classes": classes, "config": config}
-    return export(Path(model), Path(out), int8=int8, data=str(data) if data else None, **settings).record()
+    return export(Path(model), Path(out), int8=int8, nms=nms, data=str(data) if data else None, **settings).record()

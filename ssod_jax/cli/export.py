@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="RUN", type=Path, help="a run folder")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
     parser.add_argument("--int8", action="store_true", help="quantise to 8 bits, and print what that costs")
+    parser.add_argument("--nms", action="store_true", help="take images of any size, and give final boxes")
     parser.add_argument("--data", help="for --int8: the run's dataset, if it has moved")
     accept_settings(parser)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
@@ -36,7 +37,7 @@ def print_cost(exported: Exported) -> None:
 def run(args: argparse.Namespace) -> None:
     from ssod_jax.exporting.exporter import export
 
-    exported = export(args.model, args.out, int8=args.int8, data=args.data, **settings(args))
+    exported = export(args.model, args.out, int8=args.int8, nms=args.nms, data=args.data, **settings(args))
     if args.json:
         print(json.dumps(exported.record()))
         return

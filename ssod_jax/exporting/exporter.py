@@ -22,7 +22,9 @@ from ssod_jax.evaluation.scoring import choose_threshold, detect, headline_metri
 from ssod_jax.evaluation.split import run_split
 from ssod_jax.exporting.agreement import Disagreement, all_candidates, check_agreement, difference_between
 from ssod_jax.exporting.int8 import quantise
+from ssod_jax.exporting.pipeline import check_pipeline, check_supported, with_pipeline
 from ssod_jax.exporting.trace import trace
+from ssod_jax.inference.inputs import AsIs
 from ssod_jax.inference.onnx import IMAGES_KEY, metadata, open_exported
 from ssod_jax.inference.settings import narrowed
 from ssod_jax.inference.spec import ModelSpec
@@ -30,7 +32,7 @@ from ssod_jax.io.files import stopping_cleanly, write_atomically
 from ssod_jax.nn.kernels.compute import PORTABLE, for_platform
 from ssod_jax.runs.manifest import read_seen_images
 from ssod_jax.runs.run import Run, configured_dataset, configured_splits
-from ssod_jax.types import Example
+from ssod_jax.types import Example, Image
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +107,15 @@ def _score_int8(
         log.warning("int8 costs this model %s. Without --int8 it loses nothing.", ", ".join(costly))
 
 
+def _with_nms(network: onnx.ModelProto, spec: ModelSpec, images: Sequence[Image], folder: Path) -> onnx.ModelProto:
+    model = with_pipeline(network, spec)
+    onnx.helper.set_model_props(model, metadata(msgspec.structs.replace(spec, input=AsIs())))
+    onnx.save(network, plain := folder / "plain.onnx")
+    onnx.save(model, final := folder / "final.onnx")
+    check_pipeline(open_exported(plain), open_exported(final), images)
+    return model
+
+
 def _open(model: Path, target: Path) -> Run:
     if target.suffix.lower() != ".onnx" or target.is_dir():
         raise UserError(f"--out must name a file that ends in .onnx, not {target}.")
@@ -118,6 +129,7 @@ def export(
     target: Path,
     *,
     int8: bool = False,
+    nms: bool = False,
     data: str | None = None,
     checkpoint: str | int = "best",
     threshold: float | None = None,
@@ -127,6 +139,8 @@ def export(
     """Writes `target` only once it has passed its check. `data` is where the run's dataset is now."""
     run = _open(model, target).adjusted(config or {})
     variables, spec = run.variables(checkpoint), narrowed(run.spec, threshold, classes)
+    if nms:
+        check_supported(spec)
     # Every candidate is compared, whatever its score, so generated images check a float32 file as well as real ones.
     train, val = _splits(run, data) if int8 or data else (open_dataset(f"scenes:{CHECKED_IMAGES}").split("train"), ())
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -148,10 +162,11 @@ def export(
             exported.difference = checked(small, int8=True)
             if val:
                 _score_int8(exported, whole, small, spread(val, SCORED_IMAGES), spec, threshold is not None)
-    spec, seen = narrowed(spec, exported.threshold, None), read_seen_images(run.path)
-    onnx.helper.set_model_props(
-        graph, metadata(spec) | ({IMAGES_KEY: msgspec.json.encode(seen).decode()} if seen else {})
-    )
+        onnx.helper.set_model_props(graph, metadata(spec := narrowed(spec, exported.threshold, None)))
+        if nms:
+            graph = _with_nms(graph, spec, images, Path(folder))
+    if seen := read_seen_images(run.path):
+        graph.metadata_props.add(key=IMAGES_KEY, value=msgspec.json.encode(seen).decode())
     write_atomically(target, graph.SerializeToString())
     exported.bytes = target.stat().st_size
     return exported

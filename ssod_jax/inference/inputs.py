@@ -129,14 +129,19 @@ class Fit(_Input, frozen=True, tag="fit"):
         for start, low, high in zip(starts.tolist(), borders, borders[1:], strict=False):
             yield start, low - self.overlap / 8, high + self.overlap / 8
 
+    def tiles(self) -> Iterator[tuple[tuple[int, int], tuple[float, float], tuple[float, float]]]:
+        """Each tile's top and left, and the least and the greatest (x, y) of the centres that it answers for."""
+        rows, columns = self._spans(self.height, self.shape[0]), self._spans(self.width, self.shape[1])
+        for (top, y0, y1), (left, x0, x1) in itertools.product(rows, columns):
+            yield (top, left), (x0, y0), (x1, y1)
+
     def _by_tiles(self, forward: Forward, pixels: Pixels, maps: bool) -> Candidates:
         (height, width, _), boxes, scores = self.shape, [], []
         stitched: Candidates = {}
-        rows, columns = self._spans(self.height, height), self._spans(self.width, width)
-        for (top, y0, y1), (left, x0, x1) in itertools.product(rows, columns):
+        for (top, left), low, high in self.tiles():
             (found,) = super().candidates(forward, [pixels[top : top + height, left : left + width]], maps)
             moved = found.pop("boxes") + np.array([left, top] * 2, np.float32)
-            own = ((centres(moved) >= (x0, y0)) & (centres(moved) <= (x1, y1))).all(axis=1)
+            own = ((centres(moved) >= low) & (centres(moved) <= high)).all(axis=1)
             boxes.append(moved[own])
             scores.append(found.pop("scores")[own])
             for name, values in found.items():
@@ -183,7 +188,22 @@ class Slide(_Input, frozen=True, tag="slide"):
         return [frames.candidates(forward, pixels, self) for pixels in inputs]
 
 
-Input: TypeAlias = Stretch | Fit | Slide
+class AsIs(_Input, frozen=True, tag="as_is"):
+    """The image goes in untouched, to an exported file that holds its own resizing and NMS."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 1, 1, 3
+
+    @property
+    def batchable(self) -> bool:
+        return False
+
+    def scale(self, width: int, height: int) -> Float[np.ndarray, "2"]:
+        return np.ones(2)
+
+
+Input: TypeAlias = Stretch | Fit | Slide | AsIs
 
 
 def height_and_width(size: int | tuple[int, ...]) -> tuple[int, int]:

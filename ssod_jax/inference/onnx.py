@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 from jaxtyping import UInt8
 
 from ssod_jax.errors import UserError
+from ssod_jax.inference.inputs import AsIs, Forward
+from ssod_jax.inference.merging import Nms
 from ssod_jax.inference.predictor import MOST_WORKERS, Lanes, Predictor
 from ssod_jax.inference.settings import overridden
 from ssod_jax.inference.spec import ModelSpec
@@ -21,8 +24,9 @@ from ssod_jax.io.overlap import cpu_has, usable_cores
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 INPUT = "images"
-OUTPUTS = ("boxes", "scores")
-DESCRIPTION_KEY, FORMAT_KEY, FORMAT = "ssod_jax.description", "ssod_jax.format", "1"
+OUTPUTS, FINAL_OUTPUTS = ("boxes", "scores"), ("boxes", "scores", "labels")
+DESCRIPTION_KEY, FORMAT_KEY, FORMAT = "ssod_jax.description", "ssod_jax.format", "2"
+READABLE_FORMATS = ("1", FORMAT)
 IMAGES_KEY = "ssod_jax.images"
 ONLY_FATAL = 4
 
@@ -79,8 +83,8 @@ def metadata(spec: ModelSpec) -> dict[str, str]:
 def _description(path: Path, stored: dict[str, str]) -> ModelSpec:
     if FORMAT_KEY not in stored:
         raise UserError(f"{path} was not written by `ssod export`: it names no classes and no input.")
-    if stored[FORMAT_KEY] != FORMAT:
-        raise UserError(f"{path} is in format {stored[FORMAT_KEY]}, and this version reads {FORMAT}. Export it again.")
+    if (written := stored[FORMAT_KEY]) not in READABLE_FORMATS:
+        raise UserError(f"{path} is in format {written}, and this version reads up to {FORMAT}. Export it again.")
     try:
         return msgspec.json.decode(stored.get(DESCRIPTION_KEY, ""), type=ModelSpec)
     except msgspec.MsgspecError as error:
@@ -91,8 +95,19 @@ def stored_metadata(path: Path) -> dict[str, str]:
     return OnnxNetwork(path, 1).loaded().get_modelmeta().custom_metadata_map
 
 
+def _as_candidates(network: OnnxNetwork, classes: int, images: np.ndarray, maps: bool = False) -> dict[str, np.ndarray]:
+    """The detections of a file with NMS inside, each scoring for its own class alone."""
+    boxes, scores, labels = network.loaded().run(FINAL_OUTPUTS, {INPUT: images})
+    return {"boxes": boxes, "scores": np.where(labels[..., None] == np.arange(classes), scores[..., None], -1)}
+
+
 def open_exported(path: Path, config: Mapping[str, Any] | None = None) -> Predictor:
     cores = usable_cores()
     whole, width = OnnxNetwork(path, cores), min(cores, MOST_WORKERS)
     spec = overridden(_description(path, whole.loaded().get_modelmeta().custom_metadata_map), config or {})
-    return Predictor(whole, spec, lanes=Lanes(OnnxNetwork(path, cores // width) if width > 1 else whole, width))
+    networks = whole, OnnxNetwork(path, cores // width) if width > 1 else whole
+    forwards: list[Forward] = list(networks)
+    if isinstance(spec.input, AsIs):
+        forwards = [partial(_as_candidates, network, len(spec.classes)) for network in networks]
+        spec = msgspec.structs.replace(spec, merge=Nms(iou=1))  # Clipped to the image, its boxes may overlap more.
+    return Predictor(forwards[0], spec, lanes=Lanes(forwards[1], width))

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ssod_jax.errors import UserError, unknown
+from ssod_jax.inference.inputs import AsIs
 from ssod_jax.inference.merging import Nms, Vote
 from ssod_jax.inference.spec import ModelSpec
 
@@ -49,8 +50,9 @@ def narrowed(spec: ModelSpec, threshold: float | None, classes: str | Sequence[s
     if classes is not None:
         if not (names := class_names(classes, spec.classes)):
             raise UserError("The list of classes is empty.")
-        if strangers := [name for name in names if name not in spec.classes]:
-            raise unknown("class", strangers[0], spec.classes)
+        known = (isinstance(spec.input, AsIs) and spec.only) or spec.classes  # NMS in the file has dropped the rest.
+        if strangers := [name for name in names if name not in known]:
+            raise unknown("class", strangers[0], known)
         spec = replace(spec, only=names)
     return spec
 
@@ -60,11 +62,11 @@ def overridden(spec: ModelSpec, config: Mapping[str, Any]) -> ModelSpec:
     check_keys(config)
     known = [key for key, (kind, *_) in SPEC_FIELDS.items() if kind in (ModelSpec, type(spec.merge))]
     for key, value in config.items():
+        cure = f"Export its run again with --config.{key}={value}."
+        if isinstance(spec.input, AsIs):
+            raise UserError(f"A file with NMS inside cannot change {key}. {cure}")
         if key not in known:
-            raise UserError(
-                f"An exported file cannot change {key}, only {', '.join(known)}. "
-                f"Export its run again with --config.{key}={value}."
-            )
+            raise UserError(f"An exported file cannot change {key}, only {', '.join(known)}. {cure}")
         kind, field, least, most = SPEC_FIELDS[key]
         try:
             number = msgspec.convert(float(value), kind.__annotations__[field], strict=False)
