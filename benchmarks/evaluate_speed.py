@@ -37,7 +37,7 @@ def evaluate_seconds(predictor: Predictor, split: Split, masks: bool) -> float:
         started = time.perf_counter()
         evaluation = evaluate(predictor, split, masks)
         scores = Summary.of_model(evaluation).record()
-        save_evaluation(Path(folder), evaluation.found, split, scores, coco=False, voc=False)
+        save_evaluation(Path(folder), evaluation, scores, coco=False, voc=False)
         return time.perf_counter() - started
 
 

@@ -70,17 +70,18 @@ class Evaluation:
 
 
 def _shared_labels(classes: Sequence[str], spec: ModelSpec) -> Int[np.ndarray, " classes"]:
-    return np.where(positions(classes, spec.classes) >= 0, np.arange(len(classes)), -1)
+    return np.where(positions(classes, spec.only or spec.classes) >= 0, np.arange(len(classes)), -1)
 
 
 def _check_fit(spec: ModelSpec, split: Split) -> None:
     dataset = split.dataset
     if dataset.task != spec.task:
         raise UserError(f"The model does {spec.task}, and this dataset is labelled for {dataset.task}.")
-    strangers = [name for name in dataset.classes if name not in spec.classes]
+    known = spec.only or spec.classes
+    strangers = [name for name in dataset.classes if name not in known]
     if len(strangers) == len(dataset.classes):
         raise UserError(
-            f"The model knows {listed(spec.classes)}, and the dataset has {listed(dataset.classes)}. "
+            f"The model knows {listed(known)}, and the dataset has {listed(dataset.classes)}. "
             "They share no name. Rename or merge the dataset's classes with --classes NEW=OLD+OLD."
         )
     if strangers:

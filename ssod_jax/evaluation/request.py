@@ -78,7 +78,7 @@ class Request:
             summary = Summary({}, {}, {}, split.name, len(split.examples), {})
             log.warning("The split %r has no labels, so nothing was scored.", split.name)
         if folder:
-            save_evaluation(folder, evaluation.found, split, summary.record() if split.labelled else None, coco, voc)
+            save_evaluation(folder, evaluation, summary.record() if split.labelled else None, coco, voc)
             log.info("Saved the detections in %s", folder)
         return summary
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,15 @@ from urllib.parse import quote
 
 import msgspec
 import numpy as np
+from jaxtyping import Int
 
 from ssod_jax.data.sources import absolute_source
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.metrics.coco import to_xywh
 from ssod_jax.evaluation.metrics.tables import DetectionTable
+from ssod_jax.evaluation.models import Evaluation, positions
 from ssod_jax.evaluation.split import Split
+from ssod_jax.inference.detections import DetectionRow
 from ssod_jax.io.files import write_atomically
 
 DETECTIONS_FILE, COCO_FILE, SCORES_FILE, VOC_FOLDER = "detections.json", "coco_results.json", "scores.json", "voc"
@@ -49,13 +52,6 @@ def prepare_folder(folder: Path, model: Path, source: str, split: Split) -> None
         raise UserError(f"{folder} cannot be written to.")
 
 
-class _Row(msgspec.Struct, gc=False):
-    image: str
-    label: str
-    score: float
-    box: tuple[float, ...]
-
-
 class _CocoRow(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str
@@ -63,18 +59,26 @@ class _CocoRow(msgspec.Struct, gc=False):
     bbox: tuple[float, ...]
 
 
-def _rows(row: type, images: list, labels: list, found: DetectionTable, boxes: np.ndarray) -> bytes:
-    named = (
-        np.array(names, object)[column].tolist() for names, column in ((images, found.images), (labels, found.labels))
-    )
-    return msgspec.json.encode(list(map(row, *named, found.scores.tolist(), zip(*boxes.T.tolist(), strict=True))))
+def _picked(values: Sequence[Any], places: Int[np.ndarray, " n"]) -> list[Any]:
+    return np.array(values, object)[places].tolist()
+
+
+def _detections(evaluation: Evaluation) -> bytes:
+    """As `ssod predict --json` prints them, so a class's id is the model's."""
+    found, examples, classes = evaluation.found, evaluation.split.examples, evaluation.split.dataset.classes
+    images = [example.image.name.encode(errors="backslashreplace").decode() for example in examples]
+    labels = (_picked(values, found.labels) for values in (classes, positions(classes, evaluation.spec.classes)))
+    sizes = (_picked([getattr(example, side) for example in examples], found.images) for side in ("width", "height"))
+    columns = _picked(images, found.images), *labels, found.scores.tolist(), found.boxes.tolist(), *sizes
+    return msgspec.json.encode(list(map(DetectionRow, *columns)))
 
 
 def _coco_results(found: DetectionTable, split: Split) -> bytes:
     """With the ids of the split's own label file, where it has any."""
     images = [split.ids.images[example.id] for example in split.examples]
     categories = [split.ids.categories[name] for name in split.dataset.classes]
-    return _rows(_CocoRow, images, categories, found, to_xywh(found.boxes))
+    ids = _picked(images, found.images), _picked(categories, found.labels)
+    return msgspec.json.encode(list(map(_CocoRow, *ids, found.scores.tolist(), to_xywh(found.boxes).tolist())))
 
 
 def _write_voc(folder: Path, found: DetectionTable, split: Split) -> None:
@@ -96,11 +100,10 @@ def _write_voc(folder: Path, found: DetectionTable, split: Split) -> None:
 
 
 def save_evaluation(
-    folder: Path, found: DetectionTable, split: Split, scores: Mapping[str, Any] | None, coco: bool, voc: bool
+    folder: Path, evaluation: Evaluation, scores: Mapping[str, Any] | None, coco: bool, voc: bool
 ) -> None:
     """Whatever an earlier evaluation left there goes first, unless it was made from the same detections."""
-    images = [example.image.name.encode(errors="backslashreplace").decode() for example in split.examples]
-    detections = _rows(_Row, images, list(split.dataset.classes), found, found.boxes)
+    found, split, detections = evaluation.found, evaluation.split, _detections(evaluation)
     (folder / SCORES_FILE).unlink(missing_ok=True)
     if not (path := folder / DETECTIONS_FILE).is_file() or path.read_bytes() != detections:
         for stale in (folder / COCO_FILE, *folder.glob(f"{VOC_FOLDER}/comp4_det_*.txt")):

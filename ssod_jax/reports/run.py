@@ -1,22 +1,24 @@
 """The report on one run."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from markupsafe import Markup
 
 from ssod_jax.config.overrides import flatten
+from ssod_jax.data.sizes import ObjectSizes
 from ssod_jax.data.splits import spread
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.models import evaluate
-from ssod_jax.evaluation.names import metric_name, percent, protocol
+from ssod_jax.evaluation.names import class_metric_name, metric_name, percent, protocol
 from ssod_jax.evaluation.scores import DetectionMetrics
 from ssod_jax.evaluation.split import Split, run_split
 from ssod_jax.evaluation.summary import Summary
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.reports import page
 from ssod_jax.reports.charts import training_curves
-from ssod_jax.reports.detection import detection_sections
+from ssod_jax.reports.detection import RANKING_METRIC, detection_sections
 from ssod_jax.reports.pictures import with_maps
 from ssod_jax.reports.recognition import recognition_sections
 from ssod_jax.runs.run import Run
@@ -37,14 +39,14 @@ def _tiles(metrics: dict[str, float | None], summary: Summary | None = None) -> 
     )
 
 
-def _scores(run: Run, summary: Summary, split: Split) -> Markup:
+def _scores(run: Run, summary: Summary, split: Split, warnings: Sequence[str] = ()) -> Markup:
     if run.summary["best_score"] is None:
         caveat = "No validation chose the checkpoint or the threshold: they are the last one and a fixed default."
     else:
         caveat = "Training chose its best checkpoint on this split, so publish a test split's scores." * split.validated
     return page.section(
         "Scores",
-        *map(page.note, split.warnings),
+        *map(page.note, (*split.warnings, *warnings)),
         _tiles(summary.metrics, summary),
         f"{summary.conditions()} {caveat}",
         page.folded("Every metric, with its protocol", page.table(*summary.metric_table(), text_columns=2)),
@@ -58,6 +60,21 @@ def _not_measured(run: Run, reason: str) -> Markup:
         "Scores",
         *([_tiles(recorded), "These are the validation scores that training recorded."] if recorded else []),
         page.note(f"Not measured: scores by class, mistakes and pictures. {reason}"),
+    )
+
+
+def _sizes(sizes: ObjectSizes, summary: Summary) -> Markup:
+    scores = summary.by_class[RANKING_METRIC]
+    rows = [
+        [name, *(f"{side:.0f}" for side in sides), percent(matchable, 0), page.bar(ap, percent(ap, 1))]
+        for name, (*sides, matchable) in sorted(sizes.by_class.items(), key=lambda row: row[1].p50)
+        if (ap := scores.get(name)) is not None
+    ]
+    return page.section(
+        "Object sizes",
+        f"Each object's longer side in the pixels that the network sees, which scales a typical image by "
+        f"{sizes.scale:.2f}. “Matchable” is the share of a class that the model can learn to find at that size.",
+        page.table(["Class", "5%", "Median", "95%", "Matchable, %", class_metric_name(RANKING_METRIC)], rows),
     )
 
 
@@ -85,10 +102,12 @@ def _measured(run: Run, source: str | None, split_name: str | None, checkpoint: 
     predictor = run.predictor(checkpoint)
     evaluation = evaluate(predictor, split)
     scored, summary = evaluation.sheet, Summary.of_model(evaluation)
-    scores = _scores(run, summary, split)
-    if isinstance(scored, DetectionMetrics):
-        return [scores, *detection_sections(scored, split, summary), _samples(predictor, split)]
-    return [scores, *recognition_sections(scored, split, summary)]
+    if not isinstance(scored, DetectionMetrics):
+        return [_scores(run, summary, split), *recognition_sections(scored, split, summary)]
+    sizes = ObjectSizes(split.examples, split.dataset.classes, predictor.spec, run.detector.matchable)
+    mistakes, *rest = detection_sections(scored, split, summary)
+    scores = _scores(run, summary, split, sizes.warnings())
+    return [scores, mistakes, _sizes(sizes, summary), *rest, _samples(predictor, split)]
 
 
 def _training(run: Run) -> Markup:

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from ssod_jax.config.overrides import config_of, flatten, load_config, load_module, override, running
 from ssod_jax.errors import UserError
+from ssod_jax.registry import REGISTRIES
 from ssod_jax.sweeps.folder import Overrides, Report, describe
 from ssod_jax.sweeps.search import Search
 from ssod_jax.training.checks import check_config
@@ -80,14 +81,30 @@ def as_stored(config: ConfigDict, overrides: Overrides) -> Overrides:
     return msgspec.json.decode(msgspec.json.encode({key: flat[key] for key in overrides}))
 
 
+def unused_settings(keys: Iterable[str], configs: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Those of `keys` that set a part which none of the flat `configs` chooses, each with the choice that it lacks."""
+    choosers, unused = {registry.group: registry.key for registry in REGISTRIES}, {}
+    for key in keys:
+        group, *rest = key.split(".")
+        if group in choosers and len(rest) == 2:
+            chosen = (config.get(choosers[group], ()) for config in configs)
+            if not any(rest[0] in ([names] if isinstance(names, str) else names) for names in chosen):
+                unused[key] = f"{choosers[group]}={rest[0]}"
+    return unused
+
+
 def _check(config: ConfigDict, trials: list[Overrides], named: Iterable[Overrides], fixed: Iterable[str]) -> None:
     if swept := [key for key in fixed if any(key in trial for trial in trials)]:
         raise UserError(f"The experiment varies {', '.join(swept)}, so the command line cannot set it.")
     problems: dict[str, Overrides] = {}
+    configs = []
     for overrides in (*trials, *named):
         try:
-            check_config(override(config, overrides))
+            check_config(whole := override(config, overrides))
+            configs.append(flatten(whole))
         except UserError as error:
             problems.setdefault(str(error), overrides)
     if problems:
         raise UserError("\n".join(f"With {describe(overrides)}: {problem}" for problem, overrides in problems.items()))
+    for key, choice in unused_settings({key for trial in trials for key in trial}, configs).items():
+        raise UserError(f"The experiment varies {key}, which would change nothing: no trial has {choice}.")

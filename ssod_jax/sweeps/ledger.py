@@ -13,7 +13,7 @@ from ssod_jax.evaluation.names import direction
 from ssod_jax.io.files import write_atomically
 from ssod_jax.runs.manifest import MANIFEST_FILE
 from ssod_jax.sweeps.data import DataCheck
-from ssod_jax.sweeps.experiment import Experiment, as_stored
+from ssod_jax.sweeps.experiment import Experiment, as_stored, unused_settings
 from ssod_jax.sweeps.folder import Outcome, Overrides, SweepFolder, SweepManifest, Trial, write_record
 from ssod_jax.sweeps.results import trials_table
 from ssod_jax.training.workdir import FREE_TO_CHANGE
@@ -33,8 +33,7 @@ class Ledger:
         trials, taken = [], [name for name in (RESULTS_FILE, MANIFEST_FILE) if (self.folder.path / name).exists()]
         if self.folder.manifest_file.exists():
             stored = self.folder.manifest()
-            changed = differences(flatten(stored.config), flatten(self.experiment.config))
-            self._refuse([text for key, text in changed.items() if key not in FREE_TO_CHANGE])
+            self._refuse(self._changes(stored))
             trials = stored.trials
         elif taken:
             raise UserError(f"{self.folder.path} holds a {taken[0]} that is not a sweep's. Choose a new --workdir.")
@@ -92,6 +91,13 @@ class Ledger:
             return outcome is None
         unscored = bool(outcome.validation) and report.metric not in ("", *outcome.validation)
         return unscored or report.split not in ("", outcome.split) or (report.fps and outcome.fps is None)
+
+    def _changes(self, stored: SweepManifest) -> list[str]:
+        """The settings of a part that no trial has chosen may come, go and change, as when a part is added."""
+        old, new = flatten(stored.config), flatten(self.experiment.config)
+        changed = {key: text for key, text in differences(old, new).items() if key not in FREE_TO_CHANGE}
+        unused = unused_settings(changed, [old | trial.overrides for trial in stored.trials] or [old])
+        return [text for key, text in changed.items() if key not in unused]
 
     def _score(self, number: int) -> float | None:
         """Higher is better. A failed trial is the worst, so that the search moves away from it."""

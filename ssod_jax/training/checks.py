@@ -9,7 +9,7 @@ from ssod_jax.config.overrides import check_placeholders
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError
 from ssod_jax.nn.kernels.compute import PORTABLE, PRECISIONS
-from ssod_jax.registry import CALLBACKS
+from ssod_jax.registry import CALLBACKS, OPTIMIZERS
 from ssod_jax.training.schedule import DECAYS
 
 LIMITS = {
@@ -46,4 +46,5 @@ def check_training_keys(config: ConfigDict) -> None:
     choice(config, "train.precision", PRECISIONS)
     if config.train.batch_size % config.train.accumulate:
         raise UserError(f"train.accumulate ({config.train.accumulate}) must divide train.batch_size.")
+    OPTIMIZERS.chosen(config)
     CALLBACKS.chain(config)

@@ -92,6 +92,17 @@ def test_saved_files_score_the_same_and_stay_in_their_folder(voc, command, tmp_p
     assert sorted(voc.rglob("*")) == before
 
 
+def test_saved_rows_are_those_that_predict_prints(voc, command, tmp_path):
+    command("--data", voc, "--out", tmp_path / "out")
+    saved = json.loads((tmp_path / "out/detections.json").read_text())[0]
+    printed = json.loads(json.dumps(stand_in()(saved["image"]).rows()[0]))
+    assert saved == printed | {"score": pytest.approx(printed["score"])}
+
+
+def test_a_file_exported_for_some_classes_is_scored_on_those(voc, command):
+    assert command("--data", voc, only=("dog",))[0]["objects"] == {"dog": 4}
+
+
 def test_precision_and_recall_of_each_class_follow_the_threshold(voc, command):
     scores = command("--data", voc)[0]["by_class"]
     assert (scores["precision"], scores["recall"]) == ({"dog": 0.8}, {"dog": 1, "../pet": 0})
@@ -168,6 +179,11 @@ def test_a_run_scores_as_training_recorded(trained_run, tmp_path, capsys):
         assert scores[key] == pytest.approx(trained_run.summary["scores"][key], abs=1e-3)
     assert scores["threshold"] == trained_run.spec.threshold
     assert scores["voc12_map"] > 0 and 0 < scores["miou"] < 1
+    sheet = evaluate(trained_run.predictor(), run_split(trained_run, name="val")).sheet  # As the first manual has it.
+    assert (sheet.figures["voc07_map"], sheet.by_class["voc07_map"]) == (
+        scores["voc07_map"],
+        scores["by_class"]["voc07_map"],
+    )
 
 
 def test_a_run_records_its_images(trained_run):

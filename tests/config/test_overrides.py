@@ -13,6 +13,7 @@ from ssod_jax.config import stored
 from ssod_jax.config.overrides import check_placeholders, flatten, load_config, override, unflatten
 from ssod_jax.config.presets import PRESETS
 from ssod_jax.runs.manifest import read_manifest
+from ssod_jax.sweeps.experiment import unused_settings
 
 
 def stored_manifest(name, folder):
@@ -25,7 +26,9 @@ def stored_manifest(name, folder):
 def test_the_first_releases_runs_get_every_key_of_a_preset(name, tmp_path):
     config = preset(name)
     folder = stored_manifest({"ssod": "multibox", "a3net": "a3net"}[config.detector], tmp_path)
-    missing = flatten(config).keys() - read_manifest(folder).config.keys()
+    old = read_manifest(folder).config
+    missing = flatten(config).keys() - old.keys()
+    missing -= unused_settings(missing, [old]).keys()
     assert not missing, "Give stored runs the value that keeps their behaviour, in config/stored.py."
 
 

@@ -7,6 +7,7 @@ from halves import write_model
 
 import ssod_jax
 from ssod_jax import UserError
+from ssod_jax.inference.inputs import Fit
 
 STORED = Path(__file__).parents[1] / "stored" / "format1"
 YELLOW = np.full((8, 8, 3), (255, 128, 0), np.uint8)
@@ -52,3 +53,13 @@ def test_a_run_predicts_at_another_size_with_another_limit(runs):
     assert len(predictor(image, threshold=0)) == 3
     with pytest.raises(UserError, match="does not resize"):
         ssod_jax.load(runs / "a3net", config={"data.image_size": 96})
+
+
+def test_a_run_takes_a_height_and_width_tiles_and_more_candidates(trained_run):
+    config = {"data.image_size": "64,160", "predict.tile": "64", "predict.tile_overlap": "0.5"}
+    predictor = ssod_jax.load(trained_run.path, config=config)
+    assert predictor.spec.input == Fit(64, 160, tile=64, overlap=32)
+    image = trained_run.training_splits()[0][1].image.read()
+    found = predictor(np.hstack([image, image]), threshold=0)
+    assert found.boxes[:, 0].min() < image.shape[1] < found.boxes[:, 0].max()
+    assert trained_run.adjusted({"predict.candidates": "7"}).detector.module.prediction.candidates == 7

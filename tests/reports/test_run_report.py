@@ -77,6 +77,15 @@ def test_what_cannot_be_measured_is_said(trained_run, tmp_path, config, reason):
     assert main(["report", str(folder), "--split=nonsense"]) == 1
 
 
+def test_a_class_too_small_to_see_is_named_with_the_setting_that_helps(report, trained_run, tmp_path, monkeypatch):
+    sizes = report[report.index("<h2>Object sizes") : report.index("<h2>Classes")]
+    assert all(f"<td>{name}</td>" in sizes for name in trained_run.classes)
+    monkeypatch.setattr(type(trained_run.detector), "matchable", lambda _, example: example.labels != 1)
+    assert main(["report", str(trained_run.path), f"--out={tmp_path / 'report.html'}"]) == 0
+    (note,) = re.findall('class="note">(.*?)<', html.unescape((tmp_path / "report.html").read_text()))
+    assert f"only 0% of the class {trained_run.classes[1]!r}" in note and "data.image_size" in note
+
+
 def test_a_comparison_shows_what_differs_and_who_trained_on_the_images(trained_run, tmp_path):
     first, second = copied(trained_run, tmp_path / "a" / "<i>"), copied(trained_run, tmp_path / "b", holdout=0.25)
     train, val = trained_run.training_splits()

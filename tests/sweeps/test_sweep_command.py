@@ -12,6 +12,7 @@ import pytest
 
 from ssod_jax.cli import main
 from ssod_jax.errors import UserError
+from ssod_jax.registry import ATTENTION
 from ssod_jax.sweeps import worker
 from ssod_jax.sweeps.folder import Outcome, SweepFolder
 
@@ -120,6 +121,7 @@ def test_another_reporting_split_or_rescore_scores_again(sweep, ran):
         ("sweep = lambda: 1 / 0", "", ["ZeroDivisionError"]),
         ("", "", ["sweep()", "space()"]),
         ("sweep = lambda: [{}, {'data.train_split': 'trian'}]", "", ["mean 'train'"]),
+        ("sweep = lambda: [{}, {'optimizer.name': 'lyon'}]", "", ["optimizer.name=lyon", "--plugin"]),
         (seeds(0), "--config.seed=3", ["varies seed"]),
         (seeds(0), "--trial=1", ["no trial 1"]),
         (seeds(0), "--report-split=val", ["shares images with validation"]),
@@ -226,3 +228,37 @@ def test_the_sampler_sees_each_finished_trial_of_a_search_over_lists(sweep, ran,
 def test_a_mistake_in_an_experiment_gives_its_line(sweep, capsys):
     assert sweep("def sweep():\n    yield {'seed': 1 // 0}") == 1
     assert "experiment.py, line 6: ZeroDivisionError" in capsys.readouterr().err
+
+
+GAIN = """
+import flax.linen as nn
+from ssod_jax.parts import ATTENTION
+
+@ATTENTION.register("gain")
+class Gain(nn.Module):
+    factor: float = 2.0
+
+    def __call__(self, features, train):
+        return self.factor * features, None
+"""
+
+
+@pytest.mark.parametrize("place", ["experiment", "plugin"])
+def test_a_new_part_and_its_settings_join_a_sweep(sweep, results, ran, tmp_path, monkeypatch, capsys, place):
+    monkeypatch.setattr(ATTENTION, "_factories", dict(ATTENTION.factories))
+    (tmp_path / "gain.py").write_text(GAIN)
+    head, flags = (GAIN, []) if place == "experiment" else ("", [f"--plugin={tmp_path / 'gain.py'}"])
+    assert sweep("sweep = lambda: [{}]") == 0
+    assert sweep(head + "sweep = lambda: [{}, {'attention.gain.factor': 3}]", *flags) == 1
+    assert "no trial has model.attention=gain" in capsys.readouterr().err
+    body = head + "sweep = lambda: [{}, *({'model.attention': 'gain', 'attention.gain.factor': f} for f in (3, 4))]"
+    assert sweep(body, *flags) == 0
+    assert [ATTENTION.chosen(config)().factor for config in ran[1:]] == [3, 4] and len(results()) == 3
+    assert sweep(body.replace("2.0", "5.0"), f"--plugin={tmp_path / 'gain.py'}") == (place == "experiment")
+
+
+def test_a_key_is_swept_between_auto_and_values(sweep, results, ran):
+    body = "sweep = lambda: [{'data.image_size': size} for size in ('auto', 96, (64, 96))]"
+    assert sweep(body) == sweep(body) == 0
+    assert [config.data.image_size for config in ran] == ["auto", 96, (64, 96)]
+    assert [row["data.image_size"] for row in results()] == ["auto", "96", "[64, 96]"]
