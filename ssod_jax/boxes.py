@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import numpy as np
 from jaxtyping import Float
 
 AnyArray: TypeAlias = Any
@@ -51,3 +52,11 @@ def generalised_iou(a: Float[AnyArray, "... 4"], b: Float[AnyArray, "... 4"]) ->
     hull = xp.maximum(a[..., 2:], b[..., 2:]) - xp.minimum(a[..., :2], b[..., :2])
     hull_area = hull[..., 0] * hull[..., 1]
     return iou(a, b) - (hull_area - union) / xp.maximum(hull_area, TINY)
+
+
+def padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
+    """Boxes or labels, with room for `length` objects. Signed whole numbers get -1, which is no class, and others 0."""
+    if array.shape[axis] == length:
+        return array
+    widths = [(0, length - size if index == axis else 0) for index, size in enumerate(array.shape)]
+    return np.pad(array, widths, constant_values=-1 if array.dtype.kind == "i" else 0)

@@ -2,13 +2,17 @@
 
 import ctypes
 import functools
+import os
 import platform
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
+from jax._src import compilation_cache
 
 from ssod_jax.io.files import cache_folder
+from ssod_jax.io.overlap import cpu_quota, usable_cores
 from ssod_jax.nn.kernels.compute import quick_to_compile
 from ssod_jax.process import owns_process
 
@@ -27,8 +31,26 @@ def _set_up() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    _replace_damaged_entries()
+    if cpu_quota() == usable_cores():  # XLA's threads follow the affinity mask alone.
+        os.environ.setdefault("PJRT_NPROC", str(usable_cores()))
     if GLIBC:
         _keep_freed_memory()
+
+
+def _replace_damaged_entries() -> None:
+    """JAX writes a cache entry in place, so a kill or a full disk leaves half of it, and it never writes over one.
+    It has no public hook for an entry that fails to load."""
+    read = compilation_cache.get_executable_and_time
+
+    def read_or_remove(key: str, *args: Any, **options: Any) -> Any:
+        try:
+            return read(key, *args, **options)
+        except Exception:
+            Path(jax.config.values["jax_compilation_cache_dir"], f"{key}-cache").unlink()
+            return None, None
+
+    compilation_cache.get_executable_and_time = read_or_remove  # type: ignore[assignment]
 
 
 def _keep_freed_memory() -> None:

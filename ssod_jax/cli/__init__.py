@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ssod_jax.errors import UserError
-from ssod_jax.process import configure_process
+from ssod_jax.process import configure_process, end_within
 
+EXIT_SECONDS = 15
 COMMANDS = {
     "train": "Train a detector, or continue an interrupted run.",
     "evaluate": "Score a model on a labelled split.",
@@ -97,13 +98,23 @@ def _missing(error: ModuleNotFoundError) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Without `argv` it is the process's own command, and sees to it that the process ends."""
     configure_process()
+    status = 1
+    try:
+        status = _run(sys.argv[1:] if argv is None else argv)
+        return status
+    finally:
+        if argv is None and sys.argv[1:2] in (["train"], ["sweep"]):
+            end_within(EXIT_SECONDS, status)
+
+
+def _run(argv: Sequence[str]) -> int:
     log = logging.getLogger("ssod_jax")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # File and class names may hold what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
-    argv = sys.argv[1:] if argv is None else argv
     try:
         args = parse(argv)
         for plugin in args.plugin:

@@ -6,12 +6,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ssod_jax.boxes import padded
 from ssod_jax.data.augment import Augmentation
 from ssod_jax.data.cache import PixelCache
 from ssod_jax.types import Example, Image, ImageSource, Sample
 
 MOSAIC_TILES = 4
 CACHE_MB = 2048
+ORDINARY_OBJECTS, CROWD_FACTOR = 128, 8
+
+
+def capacities(counts: Sequence[int], tiles: int) -> list[int]:
+    """The lengths that a sample's objects are padded to. There is one, unless some images hold far more than the rest.
+    Then only their batches pay for them, and the step compiles once for each length."""
+    limit, lengths = max(ORDINARY_OBJECTS, CROWD_FACTOR * float(np.median(counts))), {0}
+    while max(lengths) < max(max(counts) * tiles, 1):
+        most = max(count for count in counts if count <= limit)
+        lengths.add(16 * math.ceil(max(most * tiles, 1) / 16))  # So that similar datasets share compiled code.
+        limit *= CROWD_FACTOR
+    return sorted(lengths - {0})
 
 
 @dataclass(frozen=True)
@@ -39,10 +52,10 @@ class BoxSampler:
             examples = [replace(e, image=_Cached(e.image, key, cache)) for key, e in enumerate(examples)]
         self.examples, self.augmentation, self.mask_shape = examples, augmentation, mask_shape
         self.rarity = 1 / np.bincount(np.concatenate([example.labels for example in examples])).clip(1)
-        most = max(len(example.labels) for example in examples)
         tiles = MOSAIC_TILES if augmentation.mosaic else 1
-        # Rounded up so that similar datasets share compiled code.
-        self.max_objects = 16 * math.ceil(max(most * tiles, 1) / 16)
+        self.capacities = capacities([len(example.labels) for example in examples], tiles)
+        may_add = any(operation.__module__ != Augmentation.__module__ for operation in augmentation.chain)
+        self.ragged = len(self.capacities) > 1 or may_add
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -52,8 +65,9 @@ class BoxSampler:
 
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
         view = self.augmentation.view(self.examples, index, self.rarity, rng)
-        boxes, labels = np.zeros((self.max_objects, 4), np.float32), np.full(self.max_objects, -1, np.int32)
-        boxes[: len(view.boxes)], labels[: len(view.labels)] = view.boxes, view.labels
+        count = len(view.labels)  # An augmentation may add objects past every capacity, and none is to be lost.
+        room = next((capacity for capacity in self.capacities if capacity >= count), 2 ** count.bit_length())
+        boxes, labels = padded(view.boxes.astype(np.float32), room), padded(view.labels.astype(np.int32), room)
         sample = {"image": view.image, "boxes": boxes, "labels": labels}
         if self.mask_shape:
             rows, columns = (

@@ -138,7 +138,8 @@ def export(
 ) -> Exported:
     """Writes `target` only once it has passed its check. `data` is where the run's dataset is now."""
     run = _open(model, target).adjusted(config or {})
-    variables, spec = run.variables(checkpoint), narrowed(run.spec, threshold, classes)
+    variables, spec = run.restore(checkpoint)
+    spec = narrowed(spec, threshold, classes)
     if nms:
         check_supported(spec)
     # Every candidate is compared, whatever its score, so generated images check a float32 file as well as real ones.

@@ -1,9 +1,12 @@
 """Running the stages of a stream at the same time, in order and in constant memory."""
 
+import functools
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +16,25 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, cpu_quota() or cores)
+
+
+@functools.cache
+def cpu_quota(root: Path = Path("/")) -> int | None:
+    """The cores' worth of time that Slurm or a container allows, which the affinity mask need not show."""
+    slurm = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    limits: list[float] = [int(slurm)] if slurm.isdecimal() else []
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # Version 1, or 2.
+        for level in (Path(group), *Path(group).parents):
+            folder = root / "sys/fs/cgroup" / controllers / level.relative_to("/")
+            with suppress(OSError, ValueError):  # No such controller, or "max".
+                quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+                limits.append(quota / period)
+    return min((math.ceil(limit) for limit in limits if limit > 0), default=None)
 
 
 @cache

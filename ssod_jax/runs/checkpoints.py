@@ -5,10 +5,10 @@ Each holds "weights", which predict, and a JSON "record". The last also holds th
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import orbax.checkpoint as ocp
@@ -17,6 +17,8 @@ from etils import epath
 from ssod_jax.backend.compiling import release_freed_memory
 from ssod_jax.detectors.variables import check_arrays
 from ssod_jax.errors import UserError
+
+Result = TypeVar("Result")
 
 WRITING_GB: Any = 0.25
 """The most of a tree that is being written at once. Each array is copied several times on its way to the disk."""
@@ -104,8 +106,21 @@ class Checkpoints:
             raise UserError(f"{self.last.folder.parents[1]} has no checkpoint yet.")
         raise UserError(f"No checkpoint {name!r}. Choose from: best, last, {', '.join(map(str, self.steps))}.")
 
+    def read(self, name: str | int, read: Callable[[CheckpointManager, int], Result]) -> Result:
+        """Calls `read` on the checkpoint of that name, and again if training has replaced it meanwhile."""
+        failed = None
+        while True:
+            manager, step = self.find(name)
+            try:
+                return read(manager, step)
+            except UserError:
+                # Training deletes a checkpoint only once it has written a newer one.
+                if manager.steps[-1:] == [step] or step == failed:
+                    raise
+                failed = step
+
     def best_record(self) -> dict[str, Any] | None:
-        return self.best.record(self.best.steps[-1]) if self.best.steps else None
+        return self.read("best", CheckpointManager.record) if self.best.steps else None
 
     def __enter__(self) -> Self:
         return self

@@ -14,7 +14,7 @@ from ssod_jax.errors import UserError
 from ssod_jax.io.files import write_atomically
 from ssod_jax.types import Example
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "run.json"
 IMAGES_FILE = "images.json"
 PACKAGES = ("ssod-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")

@@ -104,9 +104,15 @@ class Run:
 
     @property
     def spec(self) -> ModelSpec:
-        """With the threshold that validation chose."""
-        spec, best = self.detector.spec, Checkpoints(self.path).best_record()
-        threshold = best["threshold"] if best else spec.threshold
+        """With the threshold that validation chose for the best checkpoint."""
+        return self._spec_by({})
+
+    def _spec_by(self, record: dict[str, Any]) -> ModelSpec:
+        """A checkpoint with no threshold of its own takes the best one's."""
+        if record.get("threshold") is None:
+            record = Checkpoints(self.path).best_record() or {}
+        spec = self.detector.spec
+        threshold = record.get("threshold", spec.threshold)
         return msgspec.structs.replace(spec, threshold=threshold, selection=self.config.data.classes)
 
     def metrics(self) -> list[dict[str, Any]]:
@@ -119,9 +125,15 @@ class Run:
         return configured_splits(self.config, self.dataset())
 
     def variables(self, checkpoint: str | int = "best") -> Variables:
-        manager, step = Checkpoints(self.path).find(checkpoint)
-        sharding = devices.Layout(jax.local_devices()).everywhere
-        return manager.restore(step, "weights", abstract_variables(self.detector), sharding)
+        return self.restore(checkpoint)[0]
+
+    def restore(self, checkpoint: str | int = "best") -> tuple[Variables, ModelSpec]:
+        """One checkpoint's variables, and the spec with its own threshold."""
+        like, sharding = abstract_variables(self.detector), devices.Layout(jax.local_devices()).everywhere
+        record, variables = Checkpoints(self.path).read(
+            checkpoint, lambda manager, step: (manager.record(step), manager.restore(step, "weights", like, sharding))
+        )
+        return variables, self._spec_by(record)
 
     def predictor(self, checkpoint: str | int = "best") -> Predictor:
-        return CompiledNetwork(self.detector).predictor(self.variables(checkpoint), self.spec)
+        return CompiledNetwork(self.detector).predictor(*self.restore(checkpoint))

@@ -4,9 +4,11 @@ import json
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from threading import Event
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -37,7 +39,8 @@ log = logging.getLogger(__name__)
 def loop(trainer: Trainer, validation: Validation | None, saver: Saver, callbacks: Callbacks, stop: Event) -> None:
     """Step, log, validate and save. In a job of several hosts, all take the same branches at the same steps."""
     progress, budget, meter, settings = saver.progress, saver.budget, saver.meter, trainer.config.train
-    with trainer.batches.stream(progress.step, trainer.workers) as batches, saver.saving_at_the_end():
+    loader = trainer.batches.stream(progress.step, trainer.workers, while_waiting=partial(_give_up_if_stopped, stop))
+    with loader as batches, saver.saving_at_the_end():
         while not progress.done:
             if not progress.validation_due:
                 with meter.waiting():
@@ -64,13 +67,16 @@ def loop(trainer: Trainer, validation: Validation | None, saver: Saver, callback
             saver.save_if_due(stop)
 
 
-def train(config: ConfigDict, workdir: Path, started: float | None = None, alone: bool = False) -> Run:
+def train(
+    config: ConfigDict, workdir: Path, started: float | None = None, alone: bool = False, stop: Event | None = None
+) -> Run:
     """`started` is the `time.monotonic()` from which `train.minutes` counts; by default, now. With `alone`, the
-    process keeps to itself even where the environment makes it one of a job's hosts."""
-    started = started or time.monotonic()
+    process keeps to itself even where the environment makes it one of a job's hosts. Signals set `stop`."""
+    started, stop = started or time.monotonic(), stop or Event()
     if not alone:
         devices.join_hosts()
     compiling.start()
+    devices.stop_together(stop)
     check_training_keys(config)
     dataset = configured_dataset(config)
     places = {key: absolute_source(config[key]) for key in ("data.source", "data.masks") if config[key]}
@@ -90,27 +96,34 @@ def train(config: ConfigDict, workdir: Path, started: float | None = None, alone
             _announce(trainer.batches.sampler, examples, val, dataset.classes)
             if dataset.task == "detection" and devices.is_leader():
                 ObjectSizes(examples, dataset.classes, detector.spec, detector.matchable).announce()
-            _finish(run, manifest, trainer, val, started)
+            _finish(run, manifest, trainer, val, started, stop)
     return Run.open(workdir)
 
 
-def _finish(run: Run, manifest: Manifest, trainer: Trainer, val: Sequence[Example] | None, started: float) -> None:
+def _finish(
+    run: Run, manifest: Manifest, trainer: Trainer, val: Sequence[Example] | None, started: float, stop: Event
+) -> None:
     """Validation computes as prediction will, which on a CPU is more exact than training."""
     settings = run.config.train
     rows = settings.batch_size // settings.accumulate
     validation = Validation(run.detector, val, settings.val_images, rows, trainer.layout) if val else None
     saver = Saver(run.config, run.path, trainer, started)
-    devices.from_all_hosts(0)  # Every host has read the folder before the leader changes it.
-    if devices.is_leader():
-        manifest.write(run.path)
-    with stop_requests() as stop:
+    with stop_requests(stop):
+        devices.stop_together(stop)  # Every host has also read the folder, then, before the leader changes it.
+        if devices.is_leader():
+            manifest.write(run.path)
         with watching(run, saver.progress.step) as callbacks:
             loop(trainer, validation, saver, callbacks, stop)
             if devices.is_leader():
                 summary = summarise(saver.progress.step, saver.budget.seconds / 60, saver.best)
                 write_atomically(run.path / SUMMARY_FILE, json.dumps(summary, indent=2).encode())
-        if devices.from_all_hosts(stop.is_set()).any():  # Or a sweep would go on to its next trial.
-            raise Stopped(f"Stopped, just as {run.path} finished.")
+        devices.stop_together(stop, f"Stopped, just as {run.path} finished.")  # Or a sweep would go on.
+
+
+def _give_up_if_stopped(stop: Event) -> None:
+    """Other hosts would be in the next step by now, so only a lone one can stop here and save."""
+    if stop.is_set() and jax.process_count() == 1:
+        raise Stopped
 
 
 def _announce(

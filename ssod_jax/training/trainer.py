@@ -59,8 +59,8 @@ class Trainer:
 
     def step(self, batch: Batch, rate: float) -> Metrics:
         """Returns before the step has run."""
-        seed = np.uint32(self.config.seed)
-        self.state, metrics = self.compiled(self.state, self.layout.shard(batch), np.float32(rate), seed)
+        rows, seed = self.layout.shard(batch, self.batches.ragged), np.uint32(self.config.seed)
+        self.state, metrics = self.compiled(self.state, rows, np.float32(rate), seed)
         return metrics
 
     def image_ids(self, step: int) -> list[str]:

@@ -13,12 +13,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ssod_jax.backend.compiling import jit
-from ssod_jax.backend.devices import Layout, from_all_hosts
+from ssod_jax.backend.devices import Layout, from_all_hosts, stop_together
 from ssod_jax.data.pipeline import Batches
 from ssod_jax.data.splits import spread
 from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.detectors.forward import CompiledNetwork
-from ssod_jax.errors import Stopped
 from ssod_jax.evaluation.scoring import choose_threshold, headline, split_metrics
 from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.drawing import draw_boxes
@@ -69,8 +68,7 @@ def detect_on_all_hosts(
     hosts, spec, stop = jax.process_count(), predictor.spec, stop or Event()
     own = (examples[i].image for i in range(jax.process_index(), len(examples), hosts) if not stop.is_set())
     found = list(predictor.stream(own, threshold=0))
-    if from_all_hosts(stop.is_set()).any():
-        raise Stopped
+    stop_together(stop)
     if hosts == 1:
         return found
     rows = np.full((-(-len(examples) // hosts), spec.max_detections, 6), -1, np.float32)
@@ -95,7 +93,8 @@ class Validation:
         self.spec, self.network = detector.spec, CompiledNetwork(detector)
         sampler = detector.sampler(self.examples, augment=False)
         batches = Batches(sampler, batch_size, 0, jax.process_index(), jax.process_count())
-        self.batches = [layout.shard(batches.at(i)) for i in range(min(LOSS_BATCHES, -(-len(sampler) // batch_size)))]
+        count = min(LOSS_BATCHES, -(-len(sampler) // batch_size))
+        self.batches = [layout.shard(batches.at(step), batches.ragged) for step in range(count)]
         self.loss = jit(_loss, detector)
 
     def __call__(self, step: int, weights: Variables, share: float = 1.0, stop: Event | None = None) -> Validated:

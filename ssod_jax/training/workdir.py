@@ -60,6 +60,7 @@ def manifest_for(
     if not changes and (stored.fingerprint, stored.classes) != (data, classes):
         changes = ["the dataset's images or labels have changed"]
     if changes:
-        raise UserError(f"{folder} holds another run: {'; '.join(changes)}. Choose a new --workdir.")
+        advice = f"Choose a new --workdir, or continue that run as it was with `ssod train --workdir={folder}`."
+        raise UserError(f"{folder} holds another run: {'; '.join(changes)}. {advice}")
     manifest.versions = stored.versions
     return manifest

@@ -7,7 +7,7 @@ from ssod_jax.data import pipeline
 
 
 class Stuck:
-    """Gives one sample, and never finishes another."""
+    """A worker gives one sample, and never finishes another."""
 
     samples = 0
 
@@ -15,8 +15,8 @@ class Stuck:
         return 4
 
     def sample(self, index, rng):
-        self.samples += 1
-        time.sleep(0 if self.samples == 1 else 3600)
+        self.samples += bool(multiprocessing.parent_process())
+        time.sleep(0 if self.samples <= 1 else 3600)
         return {"image": np.zeros(3)}
 
 

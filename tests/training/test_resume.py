@@ -110,7 +110,7 @@ def test_nan_stops_the_run_names_the_images_and_is_never_saved(tmp_path, capsys,
 
     def spoiled(self, batch, rate):
         if self.state.step == 2:
-            self.state = self.state._replace(trained=self.layout.replicate(jax.tree.map(nans, self.state.trained)))
+            self.state = self.state._replace(params=self.layout.replicate(jax.tree.map(nans, self.state.params)))
             images.extend(self.image_ids(2))
         return step(self, batch, rate)
 
