@@ -60,7 +60,7 @@ def box_config(detector: str) -> ConfigDict:
     config = base_config(detector)
     config.data.update(resize="fit", crop_size=AUTO)
     config.augment = {"crop": "scale", "zoom": (0.75, 1.33), "aspect": 1.3, "mosaic": 0.0}
-    config.augment.update(chain=("flip", "colour"), flip=AUTO, colour=0.3)
+    config.augment.update(chain=("flip", "colour"), flip=AUTO, colour=0.3, least_visible=0.25)
     config.predict = {"nms_iou": 0.5, "min_score": 0.003, "max_detections": AUTO, "metric": "coco_ap"}
     config.predict.update(tile=AUTO, tile_overlap=0.25)
     config = with_flexible_keys(config)
@@ -91,7 +91,7 @@ def ssod_paper() -> ConfigDict:
         "head_depth": 0,
     }
     config.loss = {"box_weight": 1.0, "segmentation_weight": 1.0}
-    config.augment.update(crop="ssd", zoom=(0.7, 1.4), colour=1.0)
+    config.augment.update(crop="ssd", zoom=(0.7, 1.4), colour=1.0, least_visible=0.0)
     config.predict.update(nms_iou=0.45, min_score=0.01, metric="voc12_map", candidates=AUTO)
     config.data.update(image_size=300, resize="stretch", crop_size=0)
     config.optimizer.update(
@@ -108,7 +108,7 @@ def ssod() -> ConfigDict:
     config.model.update(weights=AUTO, normalise=True, head="refined", head_depth=1)
     config.model.update(down_width=256, down_repeats=(1, 1), up_width=256)
     config.loss.box_weight = 3.5
-    config.augment.update(crop="scale", zoom=(0.5, 1.6), mosaic=0.5)
+    config.augment.update(crop="scale", zoom=(0.5, 1.6), mosaic=0.5, least_visible=0.25)
     config.predict.update(nms_iou=0.5, min_score=0.003, metric="coco_ap")
     config.data.update(image_size=448, resize="fit", crop_size=AUTO)
     config.optimizer.backbone_limit = AUTO
@@ -126,7 +126,7 @@ def ssod_small() -> ConfigDict:
     config.augment.update(zoom=(0.75, 1.33), colour=0.3, mosaic=0.0)
     config.data.image_size = AUTO
     config.loss.box_weight = 6.0
-    config.optimizer.update(learning_rate=1e-2, backbone_rate=0.005, head_rate=0.075, warmup_steps=30)
+    config.optimizer.update(learning_rate=1e-2, backbone_rate=0.005, head_rate=0.075, warmup_steps=30, orthogonal=True)
     config.train.update(batch_size=8, epochs=AUTO, evaluations=4, val_images=300)
     return config
 

@@ -18,16 +18,18 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
         "model.pixel_std": (0.229, 0.224, 0.225),
         "model.finest_stride": 8,
         "optimizer.backbone_limit": 0.0,
+        "augment.least_visible": 0.0,
         "augment.chain": ("flip", "colour"),
         "predict.candidates": 128,
         "predict.tile": 0,
         "predict.tile_overlap": 0.25,
     },
-    "a3net": {},
+    "mobilenetv4_small": {"backbone.mobilenetv4_small.frozen_entry": False},
 }
 """For each key added since format 1, the value that keeps an earlier run's behaviour. It is rarely the default."""
 
 
 def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config, by dotted key, with every key that it is too old to have."""
-    return ADDED_KEYS["every detector"] | ADDED_KEYS.get(stored.get("detector", ""), {}) | dict(stored)
+    groups = ("every detector", stored.get("detector", ""), stored.get("model.backbone", ""))
+    return {key: value for group in groups for key, value in ADDED_KEYS.get(group, {}).items()} | dict(stored)

@@ -4,6 +4,7 @@ Every geometric change is a window on the original image, which may reach past i
 each pixel is resampled once, and the mask by nearest neighbour, which invents no values.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -53,8 +54,9 @@ def fill_boxes(boxes: Boxes, values: Int[np.ndarray, " n"], width: int, height: 
     return mask
 
 
-def crop(example: Example, window: Window, width: int, height: int) -> View:
-    """What `window` shows, at the given size. An object stays if its centre is in the window."""
+def crop(example: Example, window: Window, width: int, height: int, least_visible: float = 0.0) -> View:
+    """What `window` shows, at the given size. An object stays if its centre is in the window, or, where
+    `least_visible` is set, that share of its box."""
     scale = np.array([width, height]) / sizes(window)
     # Whole pixels of the image, and the whole pixels of the canvas that they land on.
     source = window.round().clip(0, [example.width, example.height] * 2).astype(int)
@@ -66,7 +68,8 @@ def crop(example: Example, window: Window, width: int, height: int) -> View:
     taken, placed = (np.s_[y0:y1, x0:x1] for x0, y0, x1, y1 in (source, target))
     scale, size = sizes(target) / sizes(source), tuple(sizes(target).tolist())
     boxes = (example.boxes - np.tile(source[:2], 2)) * np.tile(scale, 2) + np.tile(target[:2], 2)
-    boxes = boxes.clip(0, [width, height] * 2).astype(np.float32)
+    whole_areas, boxes = area(boxes), boxes.clip(0, [width, height] * 2).astype(np.float32)
+    shown = holds_centre(window, example.boxes) | (area(boxes) >= (least_visible or 1) * whole_areas)
 
     pixels = resize(example.image.read()[taken], *size)
     top, bottom, left, right = map(int, (target[1], height - target[3], target[0], width - target[2]))
@@ -76,7 +79,7 @@ def crop(example: Example, window: Window, width: int, height: int) -> View:
     else:
         mask = np.zeros((height, width), np.uint8)
         mask[placed] = cv2.resize(example.mask.read()[taken], size, interpolation=cv2.INTER_NEAREST_EXACT)
-    keep = example.trainable & holds_centre(window, example.boxes) & (sizes(boxes) > 0).all(axis=1)
+    keep = example.trainable & shown & (sizes(boxes) > 0).all(axis=1)
     return View(image, boxes[keep], example.labels[keep], mask)
 
 
@@ -146,9 +149,15 @@ class Augmentation:
     mosaic: float = 0.0
     """The share of samples that are tiled from four images."""
     chain: tuple[Operation, ...] = ()
+    least_visible: float = 0.0
 
     def plain(self) -> Self:
         return replace(self, crop="none", mosaic=0.0, chain=())
+
+    def most_scale(self, example: Example) -> float:
+        """The most that a view enlarges this image by. SSD's crops have no such limit."""
+        scale = float(self.takes.scale(example.width, example.height).max())
+        return math.inf if self.crop == "ssd" else scale * max(self.zoom[1], 1)
 
     def view(self, examples: Sequence[Example], index: int, rarity: np.ndarray, rng: np.random.Generator) -> View:
         """`rarity` weighs each class in the choice of an object to crop around."""
@@ -156,9 +165,10 @@ class Augmentation:
         if rng.random() < self.mosaic:
             view = self._mosaic([examples[i] for i in (index, *rng.integers(len(examples), size=3))], rarity, rng)
         elif self.crop == "ssd" and self.shape == self.frame:
-            view = crop(example, ssd_window(example, rng), width, height)
+            view = crop(example, ssd_window(example, rng), width, height, self.least_visible)
         else:
-            view = crop(example, self._window(example, np.array([width, height]), rarity, rng), width, height)
+            window = self._window(example, np.array([width, height]), rarity, rng)
+            view = crop(example, window, width, height, self.least_visible)
         for operation in self.chain:
             view = operation(view, rng)
         if view.image.shape[:2] != self.shape or view.mask.shape != self.shape or len(view.boxes) != len(view.labels):
@@ -190,7 +200,7 @@ class Augmentation:
         shrunk = 1.5 if self.shape == self.frame else 1.0
         for example, (x0, y0, x1, y1) in zip(examples, cells, strict=True):
             window = self._window(example, shrunk * np.array([x1 - x0, y1 - y0]), rarity, rng)
-            tile = crop(example, window, x1 - x0, y1 - y0)
+            tile = crop(example, window, x1 - x0, y1 - y0, self.least_visible)
             image[y0:y1, x0:x1], mask[y0:y1, x0:x1] = tile.image, tile.mask
             boxes.append(tile.boxes + np.array([x0, y0] * 2, np.float32))
             labels.append(tile.labels)

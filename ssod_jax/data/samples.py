@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from ssod_jax.boxes import padded
 from ssod_jax.data.augment import Augmentation
-from ssod_jax.data.cache import PixelCache
-from ssod_jax.types import Example, Image, ImageSource, Sample
+from ssod_jax.data.cache import PixelCache, cached
+from ssod_jax.inference.inputs import Fit
+from ssod_jax.types import Example, Sample
 
 MOSAIC_TILES = 4
 CACHE_MB = 2048
@@ -27,29 +28,15 @@ def capacities(counts: Sequence[int], tiles: int) -> list[int]:
     return sorted(lengths - {0})
 
 
-@dataclass(frozen=True)
-class _Cached:
-    source: ImageSource
-    key: int
-    cache: PixelCache
-
-    @property
-    def name(self) -> str:
-        return self.source.name
-
-    def read(self) -> Image:
-        return self.cache.get(self.key, lambda _: self.source.read())
-
-
 class BoxSampler:
     def __init__(
         self, examples: Sequence[Example], augmentation: Augmentation, mask_shape: tuple[int, int] | None = None
     ) -> None:
         if not mask_shape:  # Or true masks would be decoded for nothing.
             examples = [replace(example, mask=None) for example in examples]
-        if augmentation.shape != augmentation.frame:  # Or a whole frame would be decoded for every crop.
+        if isinstance(augmentation.takes, Fit):
             cache = PixelCache(CACHE_MB)
-            examples = [replace(e, image=_Cached(e.image, key, cache)) for key, e in enumerate(examples)]
+            examples = [cached(e, augmentation.most_scale(e), cache, key) for key, e in enumerate(examples)]
         self.examples, self.augmentation, self.mask_shape = examples, augmentation, mask_shape
         self.rarity = 1 / np.bincount(np.concatenate([example.labels for example in examples])).clip(1)
         tiles = MOSAIC_TILES if augmentation.mosaic else 1

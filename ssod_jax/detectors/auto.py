@@ -35,11 +35,11 @@ WITHOUT_DATA = {
 }
 GRAIN = 32
 LEAST_SIDE, MOST_SIDE = 320, 8192
-SMALL_OBJECT = 20
+SMALL_OBJECT = 17
 """Images are scaled so that three quarters of each class are this many pixels across, but never enlarged for it."""
 RARE = 10
 """A class with fewer objects says too little about sizes."""
-LEAST_CROP, MOST_CROP = 320, 640
+LEAST_CROP, MOST_CROP, MOSTLY = 320, 640, 0.8
 TRAINED_PIXELS = 36_000 * 320**2
 """What a run sees in all, unless that would be fewer or more epochs than these."""
 LEAST_EPOCHS, MOST_VIEWS = 6, 150
@@ -89,10 +89,15 @@ class _Shapes:
         return _rounded_up(height), _rounded_up(width)
 
     def crop_size(self, height: int, width: int) -> int:
-        """Room for nineteen objects in twenty, or 0 if that is most of the image anyway."""
-        scales = (np.array([width, height]) / self.images).min(axis=1).repeat(self.counts)
-        side = _rounded_up(np.clip(1.25 * np.quantile(self.objects.max(axis=1) * scales, 0.95), LEAST_CROP, MOST_CROP))
-        return side if min(side, height) * min(side, width) < 0.75 * height * width else 0
+        """Room for nineteen objects in twenty, but no more pixels than an image has without its padding. It is 0 if
+        that is most of the input anyway."""
+        scales = (np.array([width, height]) / self.images).min(axis=1)
+        objects = self.objects.max(axis=1) * scales.repeat(self.counts)
+        side = _rounded_up(np.clip(1.25 * np.quantile(objects, 0.95), LEAST_CROP, MOST_CROP))
+        filled = np.median(self.images.prod(axis=1) * scales**2)
+        if filled < MOSTLY * height * width:
+            side = min(side, GRAIN * max(int(math.sqrt(filled) / GRAIN), 1))
+        return side if min(side, height) * min(side, width) < MOSTLY * height * width else 0
 
 
 def chosen_from_data(config: ConfigDict, classes: Sequence[str], examples: Sequence[Example]) -> dict[str, Any]:

@@ -36,6 +36,7 @@ BOX_LIMITS = {
     "augment.aspect": (1, 4),
     "augment.colour": (0, 2),
     "augment.mosaic": (0, 1),
+    "augment.least_visible": (0, 1),
     "predict.nms_iou": (0, 1),
     "predict.min_score": (0, 0.99),
     "predict.max_detections": (1, 10_000),
@@ -138,5 +139,6 @@ def box_settings(config: ConfigDict, classes: tuple[str, ...], ranked: bool = Fa
         augment.aspect,
         augment.mosaic,
         tuple(part(config=config) for part in AUGMENTATIONS.chain(config)),
+        augment.least_visible,
     )
     return {"spec": spec, "augmentation": augmentation}

@@ -1,8 +1,10 @@
 """The optimizer that a config names, with the clipping, weight decay and rate groups that go round any of them."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
@@ -21,9 +23,11 @@ def orthogonalised(update: Float[Array, "*inputs f"]) -> Float[Array, "*inputs f
     tall = x.shape[0] > x.shape[1]
     x = x.T if tall else x  # So that the products are of the short side.
     x, (a, b, c) = x / (jnp.linalg.norm(x) + 1e-12), NEWTON_SCHULZ
-    for _ in range(ROUNDS):
-        gram = x @ x.T
-        x = a * x + (b * gram + c * gram @ gram) @ x
+    gram, steps = x @ x.T, []
+    for _ in range(ROUNDS):  # On the Gram matrix, so that the long side is multiplied only twice.
+        steps.append(a * jnp.eye(len(x)) + b * gram + c * gram @ gram)
+        gram = steps[-1] @ gram @ steps[-1]
+    x = reduce(jnp.matmul, steps[::-1]) @ x
     x = x * (SPREAD * x.shape[1] ** 0.5)
     return (x.T if tall else x).reshape(update.shape)
 
@@ -54,7 +58,8 @@ def complete(
     def evened(name: str, update: Array) -> Array:
         """As Muon does, but after the optimizer. A pretrained backbone, on its lower rate, keeps plain updates."""
         wanted = orthogonal and update.ndim > 1 and rate_scales[name] == 1
-        return learning_rate * orthogonalised(update) if wanted else update
+        with jax.default_matmul_precision("highest"):  # The rounds magnify any rounding.
+            return learning_rate * orthogonalised(update) if wanted else update
 
     before = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
     after = optax.chain(

@@ -63,6 +63,9 @@ class InvertedResidual(nn.Module):
 
 
 class MobileNet(TimmBackbone):
+    frozen_entry: bool = False
+    """Whether the first stage that learns does so only after its stride. Before it, gradients are slow."""
+
     @nn.compact
     def __call__(self, images: Float[Array, "b h w 3"], train: bool) -> list[Float[Array, "b _ _ _"]]:
         def apply(shape: Plain | Inverted, x: Float[Array, "b h w c"], name: str) -> Float[Array, "b y x f"]:
@@ -80,7 +83,8 @@ class MobileNet(TimmBackbone):
 
     def is_frozen(self, path: tuple[str, ...]) -> bool:
         """The depthwise kernels go with the norms: they hold few weights, but their gradients are slow."""
-        return super().is_frozen(path) or (self.frozen.norms and path[1] in ("before", "within"))
+        entry = self.frozen_entry and path[:2] == (f"stage{self.frozen.stages}_0", "expand")
+        return super().is_frozen(path) or (self.frozen.norms and (entry or path[1] in ("before", "within")))
 
     def published_weights(self) -> dict[str, str]:
         return {"auto": "timm/mobilenetv4_conv_small.e2400_r224_in1k"}
@@ -101,5 +105,6 @@ class MobileNet(TimmBackbone):
 
 
 @BACKBONES.register("mobilenetv4_small")
-def _mobilenet(config: ConfigDict, compute: Compute) -> MobileNet:
-    return MobileNet(variant="mobilenetv4_conv_small", compute=compute, width=config.model.backbone_width)
+def _mobilenet(config: ConfigDict, compute: Compute, frozen_entry: bool = True) -> MobileNet:
+    width = config.model.backbone_width
+    return MobileNet(variant="mobilenetv4_conv_small", compute=compute, width=width, frozen_entry=frozen_entry)

@@ -1,7 +1,8 @@
 """Convolution and its gradients as matrix products, the only CPU operation that XLA runs in bfloat16.
 
-The products are quick, so the cost lies in arranging their operands. Of the two arrangements here, one copies each
-activation `k` times and rearranges the kernel; the other copies it `k²` times and leaves the kernel as it is.
+The products are quick, so the cost lies in arranging their operands. Of the three arrangements here, one copies each
+activation `k` times and rearranges the kernel; one copies it `k²` times and leaves the kernel as it is; and one, for
+layers with few outputs, copies only those.
 """
 
 from collections.abc import Callable
@@ -66,6 +67,20 @@ def _by_strips(x: Map, kernel: Kernel, stride: int) -> bool:
     return stride == 1 and x.size > kernel[0, 0].size
 
 
+def _by_outputs(x: Map, kernel: Kernel, stride: int) -> bool:
+    size, _, channels, features = kernel.shape
+    return _by_strips(x, kernel, stride) and size > 1 and size * features <= channels
+
+
+def _tap_by_tap(x: Map, kernel: Kernel, padding: int) -> Map:
+    """One product for all of the kernel's taps, whose parts are shifted into place and summed."""
+    size, _, channels, features = kernel.shape
+    parts = _product(x, kernel.transpose(2, 0, 1, 3).reshape(channels, -1))
+    parts = lax.optimization_barrier(jnp.pad(parts, ((0, 0), (padding, padding), (padding, padding), (0, 0))))
+    taps = [tap for row in shifts(parts, 1, size, 1, 0) for tap in shifts(row, 2, size, 1, 0)]
+    return sum(tap[..., number * features : (number + 1) * features] for number, tap in enumerate(taps))  # type: ignore[return-value]
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
 def matmul_conv(x: Map, kernel: Kernel, stride: int, padding: int, dtype: Any) -> Map:
     """Takes and gives float32, and multiplies in `dtype`."""
@@ -74,6 +89,8 @@ def matmul_conv(x: Map, kernel: Kernel, stride: int, padding: int, dtype: Any) -
 
 def _forward(x: Map, kernel: Kernel, stride: int, padding: int, dtype: Any) -> tuple[Map, tuple[Map, Kernel]]:
     x, kernel = x.astype(dtype), kernel.astype(dtype)
+    if _by_outputs(x, kernel, stride):
+        return _tap_by_tap(x, kernel, padding), (x, kernel)
     if _by_strips(x, kernel, stride):
         return _row_by_row(_strips(x, len(kernel), 1, padding), kernel, padding), (x, kernel)
     return _product(_windows(x, len(kernel), stride, padding), kernel.reshape(-1, kernel.shape[-1])), (x, kernel)
@@ -82,8 +99,13 @@ def _forward(x: Map, kernel: Kernel, stride: int, padding: int, dtype: Any) -> t
 def _backward(stride: int, padding: int, dtype: Any, saved: tuple[Map, Kernel], dy: Map) -> tuple[Map, Kernel]:
     (x, kernel), dy = saved, dy.astype(dtype)
     size, _, channels, features = kernel.shape
+    margin = size - 1 - padding
+    if _by_outputs(x, kernel, stride):
+        windows = _windows(dy, size, 1, margin)
+        dx = _product(windows, kernel[::-1, ::-1].swapaxes(2, 3).reshape(-1, channels))
+        dkernel = _product(_copied(_channels_first, windows), x.reshape(-1, channels))
+        return dx, dkernel.reshape(size, size, features, channels).swapaxes(2, 3)[::-1, ::-1]
     if _by_strips(x, kernel, stride):
-        margin = size - 1 - padding
         strips = _strips(dy, size, 1, margin)  # These serve both gradients.
         dx = _row_by_row(strips, kernel[::-1, ::-1].swapaxes(2, 3), margin)
         rows = _copied(lambda x: jnp.concatenate(shifts(x.transpose(3, 0, 1, 2), 2, size, 1, padding)), x)

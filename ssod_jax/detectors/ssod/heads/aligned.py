@@ -1,5 +1,7 @@
 """No anchors: task-aligned assignment (TOOD, Feng et al., 2021), an IoU-aware class target and a GIoU loss."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -29,6 +31,7 @@ def assign(
     predicted: Float[Array, "n 4"],
     boxes: Float[Array, "m 4"],
     labels: Int[Array, " m"],
+    cells: int = CELLS_PER_OBJECT,
 ) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
     """Each cell's object and its target score, which is zero for background.
 
@@ -39,7 +42,7 @@ def assign(
     # Stretched to a cell's size, even the smallest object holds a cell's centre.
     eligible = covers(boxes, jnp.asarray(grid.points), grid.strides[0]) & (labels >= 0)[:, None]
     alignment = jnp.where(eligible, scores.T[labels] * overlap**IOU_POWER, 0)
-    top, _ = jax.lax.top_k(alignment, min(CELLS_PER_OBJECT, len(scores)))
+    top, _ = jax.lax.top_k(alignment, min(cells, len(scores)))
     wanted = eligible & (alignment >= top.min(axis=1, keepdims=True))
     claim = jnp.where(wanted, overlap, 0)
     return winners(claim), claim.max(axis=0)
@@ -53,6 +56,9 @@ def decode_boxes(offsets: Float[Array, "b n 4"], grid: Grid) -> Float[Array, "b 
 
 @HEADS.register("aligned")
 class Aligned(DetectionHead):
+    cells: int = CELLS_PER_OBJECT
+    """How many learn each object."""
+
     @nn.compact
     def __call__(self, pyramid: Pyramid, train: bool) -> DenseOutputs:
         return self.first_look(pyramid.levels, train)[0]
@@ -66,7 +72,7 @@ class Aligned(DetectionHead):
         """Each term is over the batch's total target score."""
         boxes, labels, predicted = batch["boxes"], batch["labels"], decode_boxes(outputs.offsets, grid)
         guesses = jax.lax.stop_gradient((jax.nn.sigmoid(outputs.logits), predicted))
-        owner, target = jax.vmap(assign, in_axes=(None, 0, 0, 0, 0))(grid, *guesses, boxes, labels)
+        owner, target = jax.vmap(partial(assign, grid, cells=self.cells))(*guesses, boxes, labels)
         truth = target[..., None] * jax.nn.one_hot(jnp.take_along_axis(labels, owner, axis=1), self.num_classes)
         misfit = 1 - generalised_iou(predicted, jnp.take_along_axis(boxes, owner[..., None], axis=1))
         total = jnp.maximum(target.sum(), 1)

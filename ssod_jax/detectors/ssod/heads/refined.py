@@ -9,21 +9,18 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from ssod_jax.boxes import centres, generalised_iou, pairwise_iou, sizes
+from ssod_jax.boxes import generalised_iou, pairwise_iou, sizes
 from ssod_jax.detectors.ssod.heads.aligned import Aligned, decode_boxes, winners
-from ssod_jax.detectors.ssod.heads.base import DenseOutputs, Grid, Level, Pyramid
+from ssod_jax.detectors.ssod.heads.base import DenseOutputs, Grid, Pyramid
+from ssod_jax.detectors.ssod.heads.sampling import sample_boxes, take_rows
 from ssod_jax.nn.blocks import batch_norm, upsample
 from ssod_jax.nn.conv import Conv
 from ssod_jax.registry import HEADS
 from ssod_jax.types import Batch
 
-SAMPLES = 7
-"""Along each side of a box."""
-WIDENING = 1.3
 SHIFT_UNIT = 0.05
 """An output of 1 moves an edge by this share of the box's side."""
 MATCH_IOU = 0.45
@@ -37,30 +34,6 @@ class RefinedOutputs(NamedTuple):
     logits: Float[Array, "b k classes"]
 
 
-def _triangles(middle: Float[Array, "b k"], side: Float[Array, "b k"], cells: int) -> Float[Array, "b k samples cells"]:
-    """Each sample's weights along one axis, in cells. They are as wide as the samples' spacing, so nothing aliases."""
-    spacing = (side * (WIDENING / SAMPLES))[..., None, None]
-    places = middle[..., None, None] + spacing * (np.arange(SAMPLES, dtype=np.float32)[:, None] - SAMPLES // 2)
-    reach = jnp.maximum(spacing, 1)
-    return jnp.maximum(reach - jnp.abs(places - (np.arange(cells, dtype=np.float32) + 0.5)), 0) / (reach * reach)
-
-
-def sample_boxes(features: Level, boxes: Float[Array, "b k 4"], grid: Grid) -> Float[Array, "b k samples*samples*c"]:
-    """RoIAlign as two matrix products, which a CPU runs far faster than gathers. Outside the map are zeros."""
-    (batch, rows, columns, channels), count = features.shape, boxes.shape[1]
-    in_cells = boxes * np.array([columns / grid.width, rows / grid.height] * 2, np.float32)
-    middle, side = centres(in_cells), sizes(in_cells)
-    across, down = _triangles(middle[..., 0], side[..., 0], columns), _triangles(middle[..., 1], side[..., 1], rows)
-    strips = down.reshape(batch, -1, rows) @ features.swapaxes(2, 3).reshape(batch, rows, -1)
-    sampled = strips.reshape(batch * count, -1, columns) @ across.reshape(-1, SAMPLES, columns).swapaxes(1, 2)
-    return sampled.reshape(batch, count, SAMPLES * SAMPLES * channels)
-
-
-def _rows(values: Float[Array, "b n c"], chosen: Array) -> Float[Array, "b k c"]:
-    flat = (chosen + np.arange(len(values), dtype=np.int32)[:, None] * values.shape[1]).reshape(-1)
-    return values.reshape(-1, values.shape[-1]).at[flat].get(mode="promise_in_bounds").reshape(*chosen.shape, -1)
-
-
 @HEADS.register("refined")
 class Refined(Aligned):
     candidates: int = 128
@@ -71,6 +44,7 @@ class Refined(Aligned):
     width: int = 256
     detail: bool = True
     """Whether the second look also sees the backbone's finest map."""
+    jitter: float = 0.0
 
     ranked = True
 
@@ -82,8 +56,14 @@ class Refined(Aligned):
         first, features = self.first_look(pyramid.levels, train)
         logits, offsets = jax.lax.stop_gradient(first)
         _, chosen = jax.lax.top_k(logits.max(axis=-1), min(self.trained if train else self.candidates, logits.shape[1]))
-        proposals, logits = _rows(decode_boxes(offsets, pyramid.grid), chosen), _rows(logits, chosen)
-        cells = _rows(jnp.concatenate([x.reshape(len(x), -1, x.shape[-1]) for x in features], axis=1), chosen)
+        proposals, logits = take_rows(decode_boxes(offsets, pyramid.grid), chosen), take_rows(logits, chosen)
+        if train and self.jitter:
+            proposals += (
+                self.jitter
+                * jnp.tile(sizes(proposals), 2)
+                * jax.random.normal(self.make_rng("dropout"), proposals.shape)
+            )
+        cells = take_rows(jnp.concatenate([x.reshape(len(x), -1, x.shape[-1]) for x in features], axis=1), chosen)
 
         seen = Conv(self.channels, 1, compute=self.compute, name="narrow")(features[0])
         if self.detail:
