@@ -15,6 +15,7 @@ TINY = {
     "model.segmentation_width": 8,
     "optimizer.learning_rate": 1e-2,
     "optimizer.head_rate": 0.3,
+    "optimizer.orthogonal": False,
     "optimizer.warmup_steps": 4,
     "train.batch_size": 4,
     "train.steps": 10,

@@ -48,13 +48,19 @@ def _downstream(graph: onnx.GraphProto, starts: Iterable[onnx.NodeProto]) -> set
     return values
 
 
+def _dense_convolutions(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Those that come before any choice of candidates. What follows one is small, and moves boxes by a pixel."""
+    later = _downstream(graph, (node for node in graph.node if node.op_type == "TopK"))
+    return [node for node in graph.node if node.op_type == "Conv" and node.output[0] not in later]
+
+
 def body(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes that 8 bits suit: from the first convolution after any normalisation up to the last convolutions.
 
     Those last are a small output layer, or the identity that `split_last_layers` puts after a costly one. There the
     channels are on their own scales again, and rounding would go straight into scores and boxes.
     """
-    convolutions = [node for node in graph.node if node.op_type == "Conv"]
+    convolutions = _dense_convolutions(graph)
     hidden = _upstream(graph, convolutions)
     raw = _upstream(graph, (node for node in graph.node if node.op_type in NORMALISING and node.output[0] in hidden))
     chosen = hidden & _downstream(graph, (node for node in convolutions if node.output[0] not in raw))
@@ -62,7 +68,7 @@ def body(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 
 def _prepared(model: onnx.ModelProto, inputs: Inputs) -> onnx.ModelProto:
-    hidden = _upstream(model.graph, (node for node in model.graph.node if node.op_type == "Conv"))
+    hidden = _upstream(model.graph, _dense_convolutions(model.graph))
     model = rewrite(with_shapes(model), partial(split_last_layers, hidden=hidden))
     model = rewrite(with_shapes(model), partial(equalise, peaks=channel_peaks(model, inputs)), stem_on_blocks)
     add_pre_process_metadata(model)

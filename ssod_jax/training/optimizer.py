@@ -1,7 +1,6 @@
 """The optimizer that a config names, with the clipping, weight decay and rate groups that go round any of them."""
 
 from collections.abc import Callable, Mapping
-from functools import reduce
 from typing import Any
 
 import jax
@@ -23,11 +22,15 @@ def orthogonalised(update: Float[Array, "*inputs f"]) -> Float[Array, "*inputs f
     tall = x.shape[0] > x.shape[1]
     x = x.T if tall else x  # So that the products are of the short side.
     x, (a, b, c) = x / (jnp.linalg.norm(x) + 1e-12), NEWTON_SCHULZ
-    gram, steps = x @ x.T, []
-    for _ in range(ROUNDS):  # On the Gram matrix, so that the long side is multiplied only twice.
-        steps.append(a * jnp.eye(len(x)) + b * gram + c * gram @ gram)
-        gram = steps[-1] @ gram @ steps[-1]
-    x = reduce(jnp.matmul, steps[::-1]) @ x
+    identity = jnp.eye(len(x))
+
+    def one_round(_: int, carried: tuple[Array, Array]) -> tuple[Array, Array]:
+        """On the Gram matrix, so that the long side is multiplied only twice in all."""
+        gram, so_far = carried
+        factor = a * identity + b * gram + c * gram @ gram
+        return factor @ gram @ factor, factor @ so_far
+
+    x = jax.lax.fori_loop(0, ROUNDS, one_round, (x @ x.T, identity))[1] @ x
     x = x * (SPREAD * x.shape[1] ** 0.5)
     return (x.T if tall else x).reshape(update.shape)
 

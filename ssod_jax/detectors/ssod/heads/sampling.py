@@ -30,14 +30,12 @@ def _halved(x: Level) -> Level:
 
 def _taps(
     middle: Float[Array, "b k"], spacing: Float[Array, "b k"], cells: Float[Array, "b k"]
-) -> list[tuple[Float[Array, "b k samples"], Float[Array, "b k samples"]]]:
+) -> tuple[Float[Array, "2 b k samples"], Float[Array, "2 b k samples"]]:
     """Along one axis, the cells on either side of each sample and their weights, which are zero outside the map."""
     places = middle[..., None] - 0.5 + spacing[..., None] * (np.arange(SAMPLES, dtype=np.float32) - SAMPLES // 2)
-    nearest = (jnp.minimum(jnp.maximum(jnp.floor(places) + step, 0), cells[..., None] - 1) for step in (0, 1))
-    return [
-        (cell, jnp.maximum(1 - jnp.abs(places - cell), 0) * (cell == jnp.floor(places) + step))
-        for step, cell in enumerate(nearest)
-    ]
+    wanted = jnp.floor(places) + np.array([0, 1], np.float32)[:, None, None, None]
+    nearest = jnp.minimum(jnp.maximum(wanted, 0), cells[..., None] - 1)
+    return nearest, jnp.where(nearest == wanted, 1 - jnp.abs(places - wanted), 0)
 
 
 def sample_boxes(features: Level, boxes: Float[Array, "b k 4"], grid: Grid) -> Float[Array, "b k samples*samples*c"]:
@@ -56,10 +54,10 @@ def sample_boxes(features: Level, boxes: Float[Array, "b k 4"], grid: Grid) -> F
     layout = take_rows(jnp.asarray(layouts)[None], halvings[None])[0]
     scale, rows, columns, start = (layout[..., column] for column in range(4))
 
-    sampled = jnp.zeros(())
-    for y, down in _taps(middle[..., 1] * scale, spacing[..., 1] * scale, rows):
-        for x, across in _taps(middle[..., 0] * scale, spacing[..., 0] * scale, columns):
-            cells = (start[..., None] + y * columns[..., None])[..., None] + x[..., None, :]
-            weights = down[..., None] * across[..., None, :]
-            sampled += take_rows(table, cells.astype(jnp.int32)) * weights[..., None]
+    y, down = _taps(middle[..., 1] * scale, spacing[..., 1] * scale, rows)
+    x, across = _taps(middle[..., 0] * scale, spacing[..., 0] * scale, columns)
+    firsts, sampled = start[..., None] + y * columns[..., None], jnp.zeros(())
+    for row, column in np.ndindex(2, 2):
+        cells = (firsts[row, ..., None] + x[column, ..., None, :]).astype(jnp.int32)
+        sampled += take_rows(table, cells) * (down[row, ..., None] * across[column, ..., None, :])[..., None]
     return sampled.reshape(*boxes.shape[:2], -1)
