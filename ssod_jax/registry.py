@@ -101,7 +101,7 @@ def _modules(package: str, *names: str) -> tuple[str, ...]:
 
 
 DETECTORS = Registry("family", "detector", _modules("detectors", "ssod.detector", "a3net.detector"))
-BACKBONES = Registry("backbone", "model.backbone", _modules("nn.backbones", "resnet", "mobilenet"))
+BACKBONES = Registry("backbone", "model.backbone", _modules("nn.backbones", "resnet", "mobilenet", "vit"))
 ATTENTION = Registry("attention", "model.attention", _modules("nn", "attention"))
 HEADS = Registry(
     "head",

@@ -98,7 +98,7 @@ def ssod_paper() -> ConfigDict:
         learning_rate=1e-4, schedule="steps", warmup_steps=20, weight_decay=0.0, clip_norm=0.0, ema=0.0
     )
     config.optimizer.update(backbone_rate=1.0, backbone_limit=0.0, head_rate=1.0)
-    config.train.update(batch_size=32, epochs=200.0, evaluations=20)
+    config.train.update(batch_size=32, epochs=200.0, evaluations=20, features="live", store_gb=20.0)
     return with_flexible_keys(config)
 
 
@@ -135,6 +135,15 @@ def ssod_medium() -> ConfigDict:
     """Hours on a laptop: the small recipe on ResNet-50."""
     config = ssod_small()
     config.model.backbone = "resnet50"
+    return config
+
+
+def ssod_dino() -> ConfigDict:
+    """The most accuracy on a laptop: the small recipe on a frozen DINOv2, whose features are computed once."""
+    config = ssod_small()
+    config.model.update(backbone="dinov2_small", frozen_stages=5, down_repeats=(1, 1))
+    config.predict.tile = 640
+    config.train.update(features=AUTO, val_images=100)
     return config
 
 
@@ -186,7 +195,7 @@ def a3net() -> ConfigDict:
     return config
 
 
-PRESETS = {make.__name__: make for make in (ssod_small, ssod_medium, ssod, ssod_paper, a3net, a3net_paper)}
+PRESETS = {make.__name__: make for make in (ssod_small, ssod_dino, ssod_medium, ssod, ssod_paper, a3net, a3net_paper)}
 
 
 def preset(name: str) -> ConfigDict:

@@ -167,7 +167,7 @@ class Augmentation:
         elif self.crop == "ssd" and self.shape == self.frame:
             view = crop(example, ssd_window(example, rng), width, height, self.least_visible)
         else:
-            window = self._window(example, np.array([width, height]), rarity, rng)
+            window = self.window(example, np.array([width, height]), rarity, rng)
             view = crop(example, window, width, height, self.least_visible)
         for operation in self.chain:
             view = operation(view, rng)
@@ -175,7 +175,7 @@ class Augmentation:
             raise UserError("An augmentation must keep a view's size, and give one label for each box.")
         return view
 
-    def _window(self, example: Example, size: np.ndarray, rarity: np.ndarray, rng: np.random.Generator) -> Window:
+    def window(self, example: Example, size: np.ndarray, rarity: np.ndarray, rng: np.random.Generator) -> Window:
         """A part of the image for so many of the view's pixels, along x and y."""
         extent, size = whole(example)[2:], size / self.takes.scale(example.width, example.height)
         if self.crop != "none" or self.mosaic:
@@ -199,7 +199,7 @@ class Augmentation:
         # A whole frame is shrunk by a third, so that a tile shows most of it.
         shrunk = 1.5 if self.shape == self.frame else 1.0
         for example, (x0, y0, x1, y1) in zip(examples, cells, strict=True):
-            window = self._window(example, shrunk * np.array([x1 - x0, y1 - y0]), rarity, rng)
+            window = self.window(example, shrunk * np.array([x1 - x0, y1 - y0]), rarity, rng)
             tile = crop(example, window, x1 - x0, y1 - y0, self.least_visible)
             image[y0:y1, x0:x1], mask[y0:y1, x0:x1] = tile.image, tile.mask
             boxes.append(tile.boxes + np.array([x0, y0] * 2, np.float32))

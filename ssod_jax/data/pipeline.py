@@ -39,7 +39,8 @@ class Sampler(Protocol):
     """Makes one epoch's samples. It is pickled to the workers, and computes nothing in JAX.
 
     Arrays that differ in length between samples are padded to the batch's longest, and each length compiles the step
-    anew. A sampler that makes such arrays sets `ragged = True`, so that several hosts agree on the length.
+    anew. A sampler that makes such arrays sets `ragged = True`, so that several hosts agree on the length. One
+    that has slow work to do before training does it in a method `prepare()`.
     """
 
     def __len__(self) -> int: ...

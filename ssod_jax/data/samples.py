@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ssod_jax.boxes import padded
-from ssod_jax.data.augment import Augmentation
+from ssod_jax.data.augment import Augmentation, View
 from ssod_jax.data.cache import PixelCache, cached
 from ssod_jax.inference.inputs import Fit
 from ssod_jax.types import Example, Sample
@@ -51,7 +51,9 @@ class BoxSampler:
         return self.examples[index].id
 
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
-        view = self.augmentation.view(self.examples, index, self.rarity, rng)
+        return self.sample_of(self.augmentation.view(self.examples, index, self.rarity, rng))
+
+    def sample_of(self, view: View) -> Sample:
         count = len(view.labels)  # An augmentation may add objects past every capacity, and none is to be lost.
         room = next((capacity for capacity in self.capacities if capacity >= count), 2 ** count.bit_length())
         boxes, labels = padded(view.boxes.astype(np.float32), room), padded(view.labels.astype(np.int32), room)

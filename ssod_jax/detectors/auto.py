@@ -153,7 +153,7 @@ def resolve(
             log.info("Chosen from the data: %s.", _listed(told))
         if chosen.get("augment.flip") is False:
             log.info("Images are not mirrored, which might turn %r into another class.", handed_classes(classes)[0])
-    values = stored or chosen | build_detector(config, classes).resolved(config)
+    values = stored or chosen | build_detector(override(config, chosen), classes).resolved(config, examples)
     return drop_unchosen_settings(override(config, {key: values[key] for key in _open_keys(config) & values.keys()}))
 
 

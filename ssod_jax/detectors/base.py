@@ -71,6 +71,10 @@ class Detector:
         """Chooses what to train on by looking at the network's outputs. `forward(images)` carries no gradient."""
         return batch
 
+    def extra_inputs(self, batch: Batch) -> dict[str, Any]:
+        """Further arguments for the module in a training step."""
+        return {}
+
     def maps(self, outputs: Any) -> dict[str, Array]:
         """Whatever is worth drawing: "mask" as logits (b, h, w, classes + 1), and heat maps (b, h, w)."""
         return {}
@@ -87,7 +91,7 @@ class Detector:
         """Whether this parameter must start afresh when the classes change."""
         return any(key.startswith("classes") for key in path)
 
-    def resolved(self, config: ConfigDict) -> dict[str, Any]:
+    def resolved(self, config: ConfigDict, examples: Sequence[Example]) -> dict[str, Any]:
         """Values for the family's own keys that are `auto`, which the run then stores."""
         return {}
 

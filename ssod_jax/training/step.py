@@ -71,7 +71,12 @@ class Update:
 
         def loss(params: Flat) -> tuple[Float[Array, ""], tuple[Flat, Metrics]]:
             outputs, after = module.apply(
-                nested(params | fixed), batch["image"], train=True, rngs=rngs, mutable=mutable
+                nested(params | fixed),
+                batch["image"],
+                train=True,
+                **self.detector.extra_inputs(batch),
+                rngs=rngs,
+                mutable=mutable,
             )
             terms = self.detector.loss(outputs, batch)
             marked = {path_of(name)[:-1] for name in flat(after) if name.startswith(LAST_BATCH)}

@@ -34,6 +34,7 @@ class Trainer:
                 f"times train.accumulate ({train.accumulate})."
             )
         sampler = self.detector.sampler(examples, augment=True)
+        getattr(sampler, "prepare", lambda: None)()
         self.batches = Batches(sampler, train.batch_size, config.seed, jax.process_index(), jax.process_count())
         self.update = Update.of(detector, config)
         self.compiled = jit(Update.__call__, self.update, donate_argnums=0, out_shardings=self.layout.everywhere)

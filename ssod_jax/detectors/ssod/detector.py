@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
@@ -15,6 +16,8 @@ from ssod_jax.detectors.base import BoxDetector, Path, Variables, box_settings
 from ssod_jax.detectors.ssod.hourglass import Hourglass
 from ssod_jax.detectors.ssod.network import Network, Outputs
 from ssod_jax.detectors.ssod.segmentation import Segmentation, segmentation_loss
+from ssod_jax.detectors.ssod.store import FeatureStore
+from ssod_jax.detectors.ssod.stored_samples import StoredSampler
 from ssod_jax.errors import UserError
 from ssod_jax.nn.backbones.base import Backbone, Frozen
 from ssod_jax.nn.backbones.timm import described
@@ -22,9 +25,10 @@ from ssod_jax.nn.kernels.compute import PORTABLE, Compute
 from ssod_jax.registry import ATTENTION, BACKBONES, DETECTORS, HEADS
 from ssod_jax.types import IGNORE, Batch, Example
 
+ALL_STAGES = 5
 LIMITS = {
     "model.backbone_width": (1, 256),
-    "model.frozen_stages": (0, 5),
+    "model.frozen_stages": (0, ALL_STAGES),
     "model.finest_stride": (4, 32),
     "model.down_width": (1, 4096),
     "model.down_repeats": (1, 32),
@@ -36,6 +40,7 @@ LIMITS = {
     "optimizer.backbone_rate": (0, math.inf),
     "optimizer.backbone_limit": (0, math.inf),
     "optimizer.head_rate": (0, math.inf),
+    "train.store_gb": (0, math.inf),
     "predict.candidates": (1, 10_000),
 }
 
@@ -48,10 +53,19 @@ class Ssod(BoxDetector):
     head_rate: float
     box_weight: float
     segmentation_weight: float
+    store_gb: float = field(compare=False)
+    """The feature store's limit, or 0 if features are computed in the step."""
+    flip: bool = field(compare=False)
 
     def sampler(self, examples: Sequence[Example], *, augment: bool) -> BoxSampler:
         mask_shape = self.module.grid(*self.augmentation.shape).shapes[0] if self.module.segmentation else None
+        if augment and self.store_gb:
+            store = FeatureStore(self.module, self.pretrained, self.store_gb)
+            return StoredSampler(examples, self.augmentation, mask_shape, store, self.flip)
         return BoxSampler(examples, self.augmentation if augment else self.augmentation.plain(), mask_shape)
+
+    def extra_inputs(self, batch: Batch) -> dict[str, Any]:
+        return {"features": batch["features"] * batch["feature_steps"][:, None, None]} if "features" in batch else {}
 
     def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Float[Array, ""]]:
         """The terms of Eq. 6."""
@@ -80,11 +94,14 @@ class Ssod(BoxDetector):
         last = path[0] == "prediction" and path[1].startswith(("classes", "boxes")) and path[-1] == "kernel"
         return self.head_rate if last else 1.0
 
-    def resolved(self, config: ConfigDict) -> dict[str, Any]:
+    def resolved(self, config: ConfigDict, examples: Sequence[Example]) -> dict[str, Any]:
         backbone = self.module.backbone
         published = self.weights in backbone.published_weights().values()
         stated = described(self.weights) if self.weights and not (published or config.init_from) else {}
+        store = jax.default_backend() == "cpu" and config.train.features == AUTO and _storable(config, backbone)
+        store = store and replace(self, store_gb=config.train.store_gb).sampler(examples, augment=True).fits  # type: ignore[attr-defined]
         return {
+            "train.features": "stored" if store else "live",
             "model.weights": self.weights or "none",
             "model.pixel_mean": stated.get("mean", backbone.pixel_mean),
             "model.pixel_std": stated.get("std", backbone.pixel_std),
@@ -94,6 +111,13 @@ class Ssod(BoxDetector):
     def matchable(self, example: Example) -> Bool[np.ndarray, " n"]:
         boxes = example.boxes * np.tile(self.spec.input.scale(example.width, example.height), 2)
         return self.module.prediction.matchable(boxes, self.module.grid(*self.spec.input.shape[:2]))
+
+
+def _storable(config: ConfigDict, backbone: Backbone) -> bool:
+    """Stored features are those of the published weights, for views that are at most mirrored."""
+    fixed = backbone.storable and backbone.frozen.stages == ALL_STAGES and not config.init_from
+    plain = not config.augment.mosaic and set(config.augment.chain) <= {"flip", "colour"}
+    return fixed and plain and config.data.resize == "fit" and config.train.store_gb > 0
 
 
 def build_backbone(config: ConfigDict, compute: Compute = PORTABLE) -> tuple[Backbone, str | None]:
@@ -115,6 +139,12 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
     if segmentation and len(classes) >= IGNORE:
         raise UserError(f"Masks hold {IGNORE - 1} classes, not {len(classes)}. Set --config.model.segmentation=none.")
     backbone, weights = build_backbone(config, compute)
+    stored = choice(config, "train.features", (AUTO, "stored", "live")) == "stored"
+    if stored and not _storable(config, backbone):
+        raise UserError(
+            "train.features=stored needs a DINOv2 with published weights, all frozen, data.resize=fit, no mosaic and "
+            "no augmentation of your own. Set it to auto."
+        )
     limit = backbone.safe_learning_rate() if optimizer.backbone_limit == AUTO else optimizer.backbone_limit
     backbone_rate = min(optimizer.backbone_rate, (limit or math.inf) / optimizer.learning_rate)
     head = HEADS.chosen(config)(
@@ -132,6 +162,7 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
         backbone.pixel_mean if model.pixel_mean == AUTO else model.pixel_mean,
         backbone.pixel_std if model.pixel_std == AUTO else model.pixel_std,
         model.finest_stride,
+        stretched=config.data.resize == "stretch",
     )
     return Ssod(
         **box_settings(config, classes, head.ranked),
@@ -141,4 +172,6 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
         head_rate=optimizer.head_rate,
         box_weight=config.loss.box_weight,
         segmentation_weight=config.loss.segmentation_weight,
+        store_gb=config.train.store_gb * stored,
+        flip=config.augment.flip and "flip" in config.augment.chain,
     )

@@ -26,6 +26,9 @@ class Backbone(nn.Module):
     pixel_mean = (0.485, 0.456, 0.406)
     pixel_std = (0.229, 0.224, 0.225)
     """Of RGB from 0 to 1. Images are standardised by these, unless the weights' `config.json` names others."""
+    storable = False
+    """Whether it has `features(images)`, the costly part that gives its last map, and can be called with that map as
+    a third argument. While all of it is frozen, that map can then be computed once for each image."""
 
     def __call__(self, images: Float[Array, "b h w 3"], train: bool) -> list[Float[Array, "b _ _ _"]]:
         raise NotImplementedError

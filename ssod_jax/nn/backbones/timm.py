@@ -41,6 +41,13 @@ def locate(weights: str, file: str = "model.safetensors") -> str:
         ) from error
 
 
+def read_weights(weights: str) -> dict[str, np.ndarray]:
+    try:
+        return load_file(locate(weights))
+    except SafetensorError as error:
+        raise UserError(f"{weights} is not a safetensors file: {error}") from error
+
+
 def described(weights: str) -> dict[str, Any]:
     """What the `config.json` beside the weights says of them: timm's "architecture", "mean" and "std"."""
     path = Path(weights).with_name("config.json") if Path(weights).is_file() else Path(locate(weights, "config.json"))
@@ -82,10 +89,7 @@ class TimmBackbone(Backbone):
             cure = "Set model.backbone to match, or model.weights=auto."
             return UserError(f"{weights} does not fit the model, a {self.variant}: {why}. {cure}")
 
-        try:
-            arrays = load_file(locate(weights))
-        except SafetensorError as error:
-            raise UserError(f"{weights} is not a safetensors file: {error}") from error
+        arrays = read_weights(weights)
         # Some architectures differ only in layers that have no weights.
         named = None if weights in self.published_weights().values() else described(weights).get("architecture")
         if named not in (None, self.architecture):

@@ -32,6 +32,8 @@ class Grid:
     height: int
     width: int
     strides: tuple[int, ...]
+    stretched: bool = False
+    """Whether cells are spread evenly over a side that their stride does not divide, as SSD's are."""
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -39,8 +41,9 @@ class Grid:
 
     @cached_property
     def cell_sizes(self) -> Float[np.ndarray, "n 2"]:
-        """Each cell's width and height in pixels: the stride, or a little less if that does not divide the input."""
-        return np.divide([self.width, self.height], np.fliplr(self.shapes)).repeat(np.prod(self.shapes, 1), 0)
+        """Each cell's width and height in pixels."""
+        spread = np.divide([self.width, self.height], np.fliplr(self.shapes))
+        return (spread if self.stretched else np.outer(self.strides, [1.0, 1.0])).repeat(np.prod(self.shapes, 1), 0)
 
     @cached_property
     def points(self) -> Float[np.ndarray, "n 2"]:
