@@ -16,6 +16,8 @@ from ssod_jax.nn.backbones.base import Backbone
 from ssod_jax.nn.conv import Conv
 from ssod_jax.registry import ATTENTION, AUGMENTATIONS, BACKBONES, CALLBACKS, DETECTORS, HEADS, OPTIMIZERS
 from ssod_jax.training.callbacks import Callback
+from ssod_jax.training.state import starting_variables
+from ssod_jax.training.validation import Validated
 
 __all__ = [
     "ATTENTION",
@@ -35,6 +37,7 @@ __all__ = [
     "Head",
     "ModelSpec",
     "Pyramid",
+    "Validated",
     "View",
     "box_config",
     "box_settings",
@@ -44,4 +47,5 @@ __all__ = [
     "predictor_of",
     "resolve",
     "score",
+    "starting_variables",
 ]

@@ -13,17 +13,17 @@ from ssod_jax.nn.kernels.compute import PORTABLE, Compute
 Layer = tuple[int, int, int]
 """Features, kernel and stride."""
 
-
-LAST_BATCH = "last_batch"
-"""The collection that marks the BatchNorm layers whose statistics the training step is to average."""
+NORM_MOMENTUM = 0.9
+OWN_NORMS = "own_norms"
+"""The collection that marks the package's BatchNorm layers, as against those of a user's part."""
 
 
 def batch_norm(x: Float[Array, "b h w c"], compute: Compute, train: bool, name: str) -> Float[Array, "b h w c"]:
-    """Adds a BatchNorm to the calling module. It stores the last batch's statistics, which the step averages over the
+    """Adds Flax's BatchNorm to the calling module, marked so that the training step averages its statistics over the
     same span as the weights. That span grows with the step, which Flax's momentum cannot."""
-    layer = nn.BatchNorm(not train, momentum=0.0, dtype=compute.activations, name=name)
-    if train and layer.is_mutable_collection(LAST_BATCH) and not layer.is_initializing():
-        layer.put_variable(LAST_BATCH, "marker", True)
+    layer = nn.BatchNorm(not train, momentum=NORM_MOMENTUM, dtype=compute.activations, name=name)
+    if train and layer.is_mutable_collection(OWN_NORMS) and not layer.is_initializing():
+        layer.put_variable(OWN_NORMS, "marker", True)
     return layer(x)
 
 

@@ -10,15 +10,13 @@ from jaxtyping import Array, Float, UInt32
 from ml_collections import ConfigDict
 
 from ssod_jax.detectors.base import Detector
-from ssod_jax.nn.blocks import LAST_BATCH
+from ssod_jax.nn.blocks import NORM_MOMENTUM, OWN_NORMS
 from ssod_jax.registry import OPTIMIZERS, Part
 from ssod_jax.training.optimizer import complete
 from ssod_jax.training.state import Flat, State, flat, nested, path_of
 from ssod_jax.types import Batch
 
 Metrics = dict[str, Float[Array, ""]]
-
-LEAST_NORM_DECAY = 0.9
 
 
 def _averaged(average: Flat, latest: Flat, decay: float, step: Array) -> Flat:
@@ -67,7 +65,7 @@ class Update:
         batch = self.detector.mine(lambda x: module.apply(nested(state.params | fixed), x, train=False), batch)
         # Flax falls back on the "params" stream for any other that a layer asks for.
         rngs = dict(zip(("params", "dropout"), jax.random.split(key), strict=True))
-        mutable = [LAST_BATCH, *nested(state.batch_stats)]
+        mutable = [OWN_NORMS, *nested(state.batch_stats)]
 
         def loss(params: Flat) -> tuple[Float[Array, ""], tuple[Flat, Metrics]]:
             outputs, after = module.apply(
@@ -79,12 +77,13 @@ class Update:
                 mutable=mutable,
             )
             terms = self.detector.loss(outputs, batch)
-            marked = {path_of(name)[:-1] for name in flat(after) if name.startswith(LAST_BATCH)}
+            marked = {path_of(name)[:-1] for name in flat(after) if name.startswith(OWN_NORMS)}
             total = jnp.asarray(sum(terms.values()))
             changed = {name: new for name, new in flat(after).items() if new is not fixed.get(name, new)}
-            last_batch = {name: new for name, new in changed.items() if path_of(name)[:-1] in marked}
+            own = (name for name in changed if path_of(name)[:-1] in marked)
+            last_batch = {name: fixed[name] + (changed[name] - fixed[name]) / (1 - NORM_MOMENTUM) for name in own}
             # Over the same steps as the weights. A few batches would misjudge channels that only rare objects excite.
-            changed |= _averaged(fixed, last_batch, max(self.ema, LEAST_NORM_DECAY), state.step)
+            changed |= _averaged(fixed, last_batch, max(self.ema, NORM_MOMENTUM), state.step)
             return total, (changed, terms | {"loss": total})
 
         gradients, (batch_stats, metrics) = jax.grad(loss, has_aux=True)(state.params)
