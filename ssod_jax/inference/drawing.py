@@ -74,7 +74,10 @@ MASK_PALETTE = np.array([(0, 0, 0), *(colour(label) for label in range(IGNORE - 
 
 
 def draw_mask(image: Image, mask: Mask) -> Image:
-    return np.where(mask[..., None] > 0, cv2.addWeighted(image, 1 - OPACITY, MASK_PALETTE[mask], OPACITY, 0), image)
+    drawn = MASK_PALETTE[mask]  # Changed in place, since a photograph can take 150 MB.
+    cv2.addWeighted(image, 1 - OPACITY, drawn, OPACITY, 0, dst=drawn)
+    np.copyto(drawn, image, where=mask[..., None] == 0)
+    return drawn
 
 
 def draw_heat(image: Image, heat: Float[np.ndarray, "h w"]) -> Image:

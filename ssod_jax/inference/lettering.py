@@ -68,10 +68,13 @@ def _runs(name: str) -> list[tuple[str, str]] | None:
     return None
 
 
+def has_font(name: str) -> bool:
+    return _runs(" ".join(name.split())) is not None
+
+
 def legible(classes: Sequence[str], label: int) -> str:
     """The class's name, or its id if no font can show it."""
-    name = " ".join(classes[label].split())
-    return name if _runs(name) else f"class {label}"
+    return " ".join(classes[label].split()) if has_font(classes[label]) else f"class {label}"
 
 
 @lru_cache(maxsize=4096)

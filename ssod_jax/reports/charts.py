@@ -1,6 +1,8 @@
 """The charts of the reports."""
 
 import math
+import textwrap
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ssod_jax.evaluation.metrics.voc import Curve
 from ssod_jax.evaluation.names import LOSS, metric_name, percent
+from ssod_jax.inference.lettering import has_font
 from ssod_jax.reports.page import COLOURS, chart, new_figure
 
 MOST_POINTS = 300
@@ -22,8 +25,13 @@ NAME_WIDTH = 16
 Rows = Sequence[Mapping[str, Any]]
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH // 2]}…{name[-NAME_WIDTH // 2 + 1 :]}"
+def chart_names(classes: Sequence[str]) -> list[str]:
+    """Short, but never alike. A name that no font here can show gets its id, as the reader may lack the font too."""
+    half = NAME_WIDTH // 2
+    short = [name if len(name) <= NAME_WIDTH else f"{name[:half]}…{name[1 - half :]}" for name in classes]
+    uses = Counter(short)
+    names = [cut if uses[cut] == 1 else textwrap.fill(name, 3 * half) for name, cut in zip(classes, short, strict=True)]
+    return [name if has_font(classes[label]) else f"{label}: {name}" for label, name in enumerate(names)]
 
 
 def _plot(axes: Axes, rows: Rows, key: str, scale: float = 1, **style: Any) -> None:
@@ -102,7 +110,7 @@ def precision_recall(curves: Mapping[str, Curve], operating: Mapping[str, tuple[
         if name in operating:
             axes.plot(*operating[name], "o", color="C1", markersize=4.5, clip_on=False)
         axes.set(xlim=(0, 1.02), ylim=(0, 1.03))
-        axes.set_title(f"{_short(name)}: {percent(float(curve.voc12), 1)}", fontsize=9)
+        axes.set_title(f"{name}: {percent(float(curve.voc12), 1)}", fontsize=9)
         axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
         axes.set_yticks([0, 0.5, 1], ["0", "0.5", "1"])
         axes.tick_params(labelleft=place % across == 0, labelbottom=place + across >= len(curves), length=0)
@@ -125,8 +133,8 @@ def confusion_matrix(
     for row, column in zip(*np.nonzero(counts), strict=True):
         ink = "white" if shares[row, column] > 0.35 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=size, in_layout=False)
-    axes.set_xticks(range(len(predicted)), map(_short, predicted), rotation=45, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(len(true)), map(_short, true))
+    axes.set_xticks(range(len(predicted)), predicted, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(true)), true)
     axes.set(xlabel="predicted", ylabel="true")
     axes.tick_params(length=0)
     axes.grid(visible=False)

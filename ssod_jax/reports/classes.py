@@ -9,7 +9,7 @@ from markupsafe import Markup
 from ssod_jax.evaluation.names import class_metric_name, percent
 from ssod_jax.evaluation.summary import Summary
 from ssod_jax.reports import page
-from ssod_jax.reports.charts import confusion_matrix
+from ssod_jax.reports.charts import chart_names, confusion_matrix
 
 MOST_CHARTED = 49
 WEAKEST = 3
@@ -45,8 +45,7 @@ def confusion_blocks(
     present = np.flatnonzero(involved[:-1])
     shown = np.sort(present[np.argsort(-confused[present], kind="stable")[:MOST_CHARTED]]).tolist()
     rows, columns = (shown + [len(classes)] * bool(line.any()) for line in (counts[-1], counts[:, -1]))
-    true, predicted = (
-        [(*classes, last)[i] for i in places] for last, places in zip(extra, (rows, columns), strict=True)
-    )
+    names = chart_names(classes)
+    true, predicted = ([(*names, last)[i] for i in places] for last, places in zip(extra, (rows, columns), strict=True))
     cut = f"These are the {len(shown)} most confused of {len(present)} classes." if len(shown) < len(present) else ""
     return [cut, confusion_matrix(counts[np.ix_(rows, columns)], true, predicted)]

@@ -24,7 +24,7 @@ from ssod_jax.evaluation.scores import DetectionMetrics
 from ssod_jax.evaluation.split import Split
 from ssod_jax.evaluation.summary import Summary
 from ssod_jax.reports import page
-from ssod_jax.reports.charts import precision_recall
+from ssod_jax.reports.charts import chart_names, precision_recall
 from ssod_jax.reports.classes import MOST_CHARTED, class_table, confusion_blocks, weakest_first, weakest_sentence
 from ssod_jax.reports.pictures import close_up, judged
 
@@ -76,11 +76,11 @@ def _mistakes(every: Matches, shown: Matches, totals: Int[np.ndarray, " mistakes
 
 
 def _classes(scored: DetectionMetrics, summary: Summary) -> Markup:
-    curves, operating = {}, {}
+    curves, operating, titles = {}, {}, dict(zip(scored.classes, chart_names(scored.classes), strict=True))
     for name in weakest_first(summary, RANKING_METRIC)[:MOST_CHARTED]:
-        curves[name] = scored.curves[scored.classes.index(name)]
+        curves[titles[name]] = scored.curves[scored.classes.index(name)]
         if name in summary.by_class["precision"]:
-            operating[name] = summary.by_class["recall"][name], summary.by_class["precision"][name]
+            operating[titles[name]] = summary.by_class["recall"][name], summary.by_class["precision"][name]
     which = "each class" if len(curves) == len(summary.objects) else f"the {len(curves)} weakest classes"
     return page.section(
         "Classes",
