@@ -46,9 +46,8 @@ class Video:
         self.name, self._live = name, bool(address)
         try:  # A playlist under a video's name must not reach the network, nor a stream the disk.
             self._container = av.open(
-                address or str(Path(name).absolute()),
+                address or Path(name).absolute(),
                 options={"protocol_whitelist": NETWORK_PROTOCOLS if address else "file"},
-                metadata_errors="ignore",
                 timeout=PATIENCE if address else None,
             )
         except av.FFmpegError as error:  # Its own text would show a password in the address.
@@ -61,7 +60,8 @@ class Video:
         self._stream = stream
         strict = {} if address else {"err_detect": "explode"}  # A network loses packets, and the picture recovers.
         stream.codec_context.options = {"max_pixels": str(MOST_PIXELS)} | strict
-        self.rate = stream.guessed_rate or stream.average_rate or USUAL_RATE
+        rate = stream.guessed_rate or stream.average_rate or USUAL_RATE
+        self.rate = Fraction(rate.numerator, rate.denominator)
 
     def __enter__(self) -> Self:
         return self
@@ -104,7 +104,7 @@ class Video:
     def _decode(self) -> Iterator[av.VideoFrame]:
         reached, started = 0.0, False
         for packet in self._container.demux():  # Of every track, since the stated duration is the longest one's.
-            if packet.pts is not None and packet.time_base is not None:
+            if packet.pts is not None and packet.time_base:
                 reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not self._stream:
                 continue
@@ -149,7 +149,7 @@ class VideoWriter:
     TICK = Fraction(1, 90_000)
 
     def __init__(self, path: Path, rate: Fraction) -> None:
-        self._container = av.open(str(path.absolute()), "w", format="mp4")
+        self._container = av.open(path.absolute(), "w", format="mp4")
         self._stream = self._container.add_stream("h264", rate, {"preset": "veryfast", "crf": "21"})
         self._reformatter, self._last_tick = VideoReformatter(), -1
 
