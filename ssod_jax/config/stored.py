@@ -8,8 +8,6 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
         "data.pixel_range": (0, 65536),
         "train.callbacks": (),
         "optimizer.name": "adamw",
-        "optimizer.adamw.b1": 0.9,
-        "optimizer.adamw.b2": 0.999,
     },
     "ssod": {
         "data.resize": "stretch",
@@ -26,6 +24,7 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
         "predict.tile": 0,
         "predict.tile_overlap": 0.25,
     },
+    "adamw": {"optimizer.adamw.b1": 0.9, "optimizer.adamw.b2": 0.999},
     "mobilenetv4_small": {"backbone.mobilenetv4_small.frozen_entry": False},
 }
 """For each key added since format 1, the value that keeps an earlier run's behaviour. It is rarely the default."""
@@ -33,5 +32,6 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
 
 def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config, by dotted key, with every key that it is too old to have."""
-    groups = ("every detector", stored.get("detector", ""), stored.get("model.backbone", ""))
+    parts = stored.get("detector", ""), stored.get("model.backbone", ""), stored.get("optimizer.name", "adamw")
+    groups = ("every detector", *parts)
     return {key: value for group in groups for key, value in ADDED_KEYS.get(group, {}).items()} | dict(stored)

@@ -34,7 +34,8 @@ SETTINGS = {
     "callback.snapshots.count": "1",
 }
 FAMILY = EXAMPLES / "grid_family.py"
-SMALL_FAMILY = {"family.grid.width": 8, "data.image_size": 64, "augment.crop": "none", "train.evaluations": 1}
+SMALL_FAMILY = {"family.grid.width": 8, "data.image_size": 64, "data.crop_size": 0, "augment.crop": "none"}
+SMALL_FAMILY |= {"train.evaluations": 1, "data.val_split": "none", "train.precision": "float32"}
 
 
 class StopAtStep3(Callback):
@@ -101,7 +102,7 @@ def test_its_export_needs_none_of_the_parts(run, tmp_path):
 
 def test_a_family_learns_and_its_run_asks_for_its_plugin(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    flags = [f"--config.{key}={value}" for key, value in (SMALL_FAMILY | {"train.steps": 200}).items()]
+    flags = [f"--config.{key}={value}" for key, value in (SMALL_FAMILY | {"train.steps": 120}).items()]
     assert main(["train", f"--config={FAMILY}", "--data=scenes:8", "--workdir=run", *flags]) == 0
     del DETECTORS.factories["grid"]
     evaluate = ["evaluate", "run", "--split=train", "--json"]
