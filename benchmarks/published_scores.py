@@ -75,7 +75,7 @@ def coco_100(folder: Path) -> list[float | None]:
             PIL.Image.new("L", (image["width"], image["height"])).save(Path(root, image["file_name"]))
         split = dataset_split(open_dataset(f"{root}/val.json"), "all")
     found = read_detections(folder / "dets/sampled_bbox_results.json", split)
-    return list(coco_scores(GroundTruth.of(split.examples), found).figures.values())
+    return list(coco_scores(GroundTruth.of(split.examples), found).metrics.values())
 
 
 def main() -> int:

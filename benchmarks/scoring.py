@@ -101,7 +101,7 @@ def main() -> None:
     theirs = pycocotools(dataset, results)
     reference = time.perf_counter() - started
     print(f"pycocotools: {reference:.1f} s;", "; ".join(f"{reference / t:.0f}× {name}" for name, t in ours.items()))
-    figures = np.array(list(coco_scores(truth, found).figures.values()), float)
+    figures = np.array(list(coco_scores(truth, found).metrics.values()), float)
     print(f"AP {theirs[0]:.4f}; largest difference in the twelve figures: {np.abs(figures - theirs).max():.1e}")
 
 

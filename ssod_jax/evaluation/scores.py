@@ -49,7 +49,7 @@ class DetectionMetrics(_Metrics):
     @cached_property
     def figures(self) -> dict[str, float | None]:
         at_threshold = {} if self.threshold is None else threshold_metrics(self.matches, self.threshold)
-        return {**voc_metrics(self.curves), **self.coco.figures, **at_threshold}
+        return {**voc_metrics(self.curves), **self.coco.metrics, **at_threshold}
 
     @cached_property
     def by_class(self) -> dict[str, dict[str, float]]:

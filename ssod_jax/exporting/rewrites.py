@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
+from ssod_jax.nn.conv import space_to_depth
+
 TO_PLANAR, TO_INTERLEAVED = [0, 3, 1, 2], [0, 2, 3, 1]
 
 
@@ -84,13 +86,13 @@ def stem_on_blocks(graph: ir.Graph) -> None:
     if planar is None or kernel is None or pixels is None or pixels.shape is None or not pixels.shape.is_static():
         return
     batch, height, width, colours = pixels.shape.numpy()
-    features, _, side, _ = kernel.shape
+    side = kernel.shape[2]
     strides, pads = (list(convolution.attributes.get_ints(name, [])) for name in ("strides", "pads"))
     if (colours, strides, pads, side % 4, height % 2, width % 2) != (3, [2, 2], [side // 2] * 4, 3, 0, 0):
         return
     blocks = (side + 1) // 2
-    kernel = np.pad(kernel, ((0, 0), (0, 0), (1, 0), (1, 0))).reshape(features, 3, blocks, 2, blocks, 2)
-    kernel = kernel.transpose(0, 3, 5, 1, 2, 4).reshape(features, 12, blocks, blocks)
+    kernel = np.pad(kernel, ((0, 0), (0, 0), (1, 0), (1, 0))).transpose(TO_INTERLEAVED)
+    kernel = np.ascontiguousarray(space_to_depth(kernel, 2, 2).transpose(TO_PLANAR))
     pairs = ir.node("Reshape", [pixels, constant(graph, np.array([batch * height // 2, 2, width // 2, 6]))])
     squares = ir.node("Transpose", pairs.outputs, {"perm": [0, 2, 1, 3]})
     flat = ir.node("Reshape", [*squares.outputs, constant(graph, np.array([batch, height // 2, width // 2, 12]))])

@@ -9,6 +9,7 @@ from jax import lax
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
+from ssod_jax.boxes import AnyArray
 from ssod_jax.nn.kernels.compute import PORTABLE, Compute, product_precision
 from ssod_jax.nn.kernels.depthwise import depthwise_conv
 from ssod_jax.nn.kernels.matmul import Kernel, Map, matmul_conv
@@ -58,12 +59,26 @@ def _native(x: Map, kernel: Kernel, strides: tuple[int, int], margins: list[tupl
     )
 
 
+def space_to_depth(x: Float[AnyArray, "b h w c"], height: int, width: int) -> Float[AnyArray, "b y x block"]:
+    """Lays each block of pixels along the last axis, row by row, and drops what is left over at the edges.
+
+    Done to an input and to its kernel, it gives the same convolution with a smaller stride over more channels.
+    """
+    batch, rows, columns = len(x), x.shape[1] // height, x.shape[2] // width
+    x = x[:, : rows * height, : columns * width].reshape(batch, rows, height, columns, -1)
+    return x.swapaxes(2, 3).reshape(batch, rows, columns, -1)
+
+
+def kernel_to_depth(kernel: Kernel, height: int, width: int) -> Kernel:
+    return space_to_depth(kernel.transpose(3, 0, 1, 2), height, width).transpose(1, 2, 3, 0)
+
+
 def _stem_on_pairs(x: Map, kernel: Kernel, compute: Compute) -> Map:
     """A first layer of stride 2 runs twice as fast on six channels, two pixels side by side, as on three."""
     size, pairs = len(kernel), (len(kernel) + 1) // 2
-    kernel = jnp.pad(kernel, ((0, 0), (1, 0), (0, 0), (0, 0))).reshape(size, pairs, 6, -1)
+    kernel = kernel_to_depth(jnp.pad(kernel, ((0, 0), (1, 0), (0, 0), (0, 0))), 1, 2)
     margins = [(size // 2, size // 2), (pairs // 2, pairs // 2 - 1)]
-    return _native(x.reshape(*x.shape[:2], -1, 6), kernel, (2, 1), margins, compute)
+    return _native(space_to_depth(x, 1, 2), kernel, (2, 1), margins, compute)
 
 
 class Conv(nn.Module):

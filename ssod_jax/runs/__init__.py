@@ -1,1 +1,1 @@
-"""A run folder and what goes into it: config, checkpoints, logs, and the devices it computes on."""
+"""A run folder and what goes into it: its manifest, checkpoints, logs and lock."""

@@ -51,9 +51,9 @@ class State(NamedTuple):
 
         structure = flatten_dict(serialization.to_state_dict(self.opt_state), keep_empty_nodes=True)
         filled = {path: own.get("/".join(("optimizer", *path)), empty) for path, empty in structure.items()}
-        optimizer = serialization.from_state_dict(self.opt_state, unflatten_dict(filled))
-        trained = {name: own.get(f"trained/{name}", stored[name]) for name in self.params}
-        return State(own["step"], trained, pick(self.frozen), pick(self.batch_stats), optimizer, pick(self.ema_params))
+        opt_state = serialization.from_state_dict(self.opt_state, unflatten_dict(filled))
+        params = {name: own.get(f"trained/{name}", stored[name]) for name in self.params}
+        return State(own["step"], params, pick(self.frozen), pick(self.batch_stats), opt_state, pick(self.ema_params))
 
 
 def flat(variables: Variables) -> Flat:
@@ -70,11 +70,10 @@ def path_of(name: str) -> tuple[str, ...]:
 
 def create_state(detector: Detector, variables: Variables, start_optimizer: Callable[[Flat], Any], ema: float) -> State:
     table = flat(variables)
-    parameters = {name: array for name, array in table.items() if name.startswith("params/")}
-    trained = {name: array for name, array in parameters.items() if detector.rate_scale(path_of(name))}
-    frozen = {name: array for name, array in parameters.items() if name not in trained}
-    statistics = {name: array for name, array in table.items() if name not in parameters}
-    return State(np.zeros((), np.int32), trained, frozen, statistics, start_optimizer(trained), trained if ema else {})
+    batch_stats = {name: array for name, array in table.items() if not name.startswith("params/")}
+    params = {name: array for name, array in table.items() if name not in batch_stats}
+    frozen = {name: params.pop(name) for name in list(params) if not detector.rate_scale(path_of(name))}
+    return State(np.zeros((), np.int32), params, frozen, batch_stats, start_optimizer(params), params if ema else {})
 
 
 def starting_variables(detector: Detector, config: ConfigDict) -> Variables:

@@ -58,10 +58,10 @@ class Trainer:
         weights = manager.restore(step, "weights", like.weights, self.layout.everywhere)
         self.state = like.restored(weights, manager.restore(step, "state", like.to_tree(), self.layout.everywhere))
 
-    def step(self, batch: Batch, rate: float) -> Metrics:
+    def step(self, batch: Batch, learning_rate: float) -> Metrics:
         """Returns before the step has run."""
         rows, seed = self.layout.shard(batch, self.batches.ragged), np.uint32(self.config.seed)
-        self.state, metrics = self.compiled(self.state, rows, np.float32(rate), seed)
+        self.state, metrics = self.compiled(self.state, rows, np.float32(learning_rate), seed)
         return metrics
 
     def image_ids(self, step: int) -> list[str]:

@@ -78,7 +78,7 @@ def voc_one_by_one(truth, found, label):
 @quick
 @given(cases())
 def test_twelve_coco_figures_equal_pycocotools(case):
-    ours = [-1 if value is None else value for value in coco_scores(*case).figures.values()]
+    ours = [-1 if value is None else value for value in coco_scores(*case).metrics.values()]
     assert ours == pytest.approx(pycocotools_figures(*case), abs=1e-9)
 
 

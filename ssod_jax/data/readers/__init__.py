@@ -8,7 +8,7 @@ from ssod_jax.data.findings import Findings, Origin
 from ssod_jax.data.listing import Labels, Listing
 from ssod_jax.data.masks import mark_empty_images
 from ssod_jax.data.readers import coco, createml, cvat, idx, labelme, recognition, table, voc, yolo
-from ssod_jax.data.readers.layout import Layout
+from ssod_jax.data.readers.layout import Splitter
 from ssod_jax.data.readers.leftovers import refuse_unread_labels, report_unused
 from ssod_jax.data.readers.lists import Lists, find_lists
 from ssod_jax.data.readers.paths import TRAINING, split_named, without_split
@@ -72,14 +72,14 @@ def read_path(path: Path, format: str, findings: Findings, joined: bool = False)
     labels.files = files
     if not (labels.entries or labels.backgrounds):
         findings.raise_problems()
-    layout = Layout(tree, labels, findings)
-    listing = layout.listing(lists, whole)
+    splitter = Splitter(tree, labels, findings)
+    listing = splitter.listing(lists, whole)
     if name == "folders" and not format:
         refuse_unread_labels(tree, f"{KNOWN} If the folders' names are the classes, use folders:{path}")
     if labels.backgrounds:
         mark_empty_images(listing.entries())
     report_unused(tree, labels, listing, findings, format_named=bool(format))
-    findings.origins.append(Origin(str(path), name, FORMATS[name].title, " and ".join(dict.fromkeys(layout.sources))))
+    findings.origins.append(Origin(str(path), name, FORMATS[name].title, " and ".join(dict.fromkeys(splitter.sources))))
     return listing
 
 

@@ -27,7 +27,7 @@ class Coordinates(msgspec.Struct, gc=False):
         return self.x - self.width / 2, self.y - self.height / 2, self.x + self.width / 2, self.y + self.height / 2
 
 
-class Annotation(msgspec.Struct, gc=False):
+class Region(msgspec.Struct, gc=False):
     label: str | int
     coordinates: Coordinates
     rotation: float = 0
@@ -39,8 +39,8 @@ class LabelledImage(msgspec.Struct):
     image: str = ""
     imagefilename: str = ""
     image_filename: str = msgspec.field(name="imageFilename", default="")
-    annotations: list[Annotation] = []
-    annotation: list[Annotation] = []
+    annotations: list[Region] = []
+    annotation: list[Region] = []
 
 
 def find(tree: Tree) -> list[str]:

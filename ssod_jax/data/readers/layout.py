@@ -28,7 +28,7 @@ VAL_SHARE = 0.2
 Placed = list[tuple[str | None, Entry]]
 
 
-class Layout:
+class Splitter:
     def __init__(self, tree: Tree, labels: Labels, findings: Findings) -> None:
         self.tree, self.labels, self.findings = tree, labels, findings
         self.labelled = {entry.image_name: entry for entry in labels.entries}

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from ssod_jax.config.limits import check_limits
 from ssod_jax.detectors.a3net.distortion import Distortion
 from ssod_jax.detectors.a3net.layers import parse_layers, total_stride
-from ssod_jax.detectors.a3net.network import Pyramid
+from ssod_jax.detectors.a3net.network import KernelPyramid
 from ssod_jax.detectors.a3net.patches import Recipe
 from ssod_jax.detectors.a3net.tasks import BOX_TERMS, YES, Finder, Recogniser
 from ssod_jax.detectors.a3net.windows import Windows
@@ -55,7 +55,7 @@ def _recogniser(config: ConfigDict, classes: tuple[str, ...], compute: Compute) 
     layers = parse_layers(config.recognition.layers, size, ("recognition.layers", "data.image_size"))
     return Recogniser(
         ModelSpec(classes=classes, input=Stretch(size, 1), merge=TopClass(), metric="accuracy", threshold=0.0),
-        Pyramid(layers, (NO,) * len(classes), model.output_gain, model.normalise, compute),
+        KernelPyramid(layers, (NO,) * len(classes), model.output_gain, model.normalise, compute),
         Distortion(**config.augment.to_dict() | {"zoom": config.recognition.zoom}),
         per_sample=config.recognition.per_sample,
         cache_mb=config.patches.cache_mb,
@@ -91,7 +91,7 @@ def _finder(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> F
     priors = (0.0,) * BOX_TERMS + (NO,) * (1 + len(classes))
     return Finder(
         spec,
-        Pyramid(layers, priors, model.output_gain, model.normalise, compute),
+        KernelPyramid(layers, priors, model.output_gain, model.normalise, compute),
         Distortion(**config.augment.to_dict()),
         Windows(model.patch, total_stride(layers), sizes),
         recipe,

@@ -7,19 +7,12 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from ssod_jax.detectors.a3net.layers import Layer
-from ssod_jax.nn.conv import Conv, convolve, he_normal
+from ssod_jax.nn.conv import Conv, convolve, he_normal, kernel_to_depth, space_to_depth
 from ssod_jax.nn.kernels.compute import PORTABLE, Compute
 
 LEAK = 0.01
 FLAT = 0.2
 """Responses weaker than this, in square roots of grey levels, are noise and are not amplified."""
-
-
-def _blocks(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b y x block"]:
-    """Lays each square of `side` pixels along the last axis."""
-    batch, rows, columns = len(x), x.shape[1] // side, x.shape[2] // side
-    x = x[:, : rows * side, : columns * side].reshape(batch, rows, side, columns, -1)
-    return x.swapaxes(2, 3).reshape(batch, rows, columns, -1)
 
 
 def slide(
@@ -28,7 +21,7 @@ def slide(
     """An unpadded convolution. On a CPU it can be quicker with a stride of 1 over blocks of pixels: on the luminance
     itself in float32, and on the later maps in bfloat16."""
     if compute.matmul and (compute.dtype == jnp.float32) == (x.shape[-1] == 1) and len(kernel) % stride == 0:
-        x, kernel, stride = _blocks(x, stride), _blocks(kernel.transpose(3, 0, 1, 2), stride).transpose(1, 2, 3, 0), 1
+        x, kernel, stride = space_to_depth(x, stride, stride), kernel_to_depth(kernel, stride, stride), 1
     return convolve(x, kernel, stride, 0, compute)
 
 
@@ -57,7 +50,7 @@ class Kernel(nn.Module):
         return y
 
 
-class Pyramid(nn.Module):
+class KernelPyramid(nn.Module):
     layers: tuple[Layer, ...]
     priors: tuple[float, ...]
     """Each output's bias at the start."""

@@ -13,7 +13,7 @@ from ssod_jax.detectors.a3net.crops import CropSampler
 from ssod_jax.detectors.a3net.distortion import Distortion
 from ssod_jax.detectors.a3net.layers import total_window
 from ssod_jax.detectors.a3net.mining import cut_squares, worst_blocks
-from ssod_jax.detectors.a3net.network import Pyramid
+from ssod_jax.detectors.a3net.network import KernelPyramid
 from ssod_jax.detectors.a3net.patches import PatchSampler, Recipe
 from ssod_jax.detectors.a3net.windows import BACKGROUND, Windows
 from ssod_jax.detectors.base import Detector, Path
@@ -35,7 +35,7 @@ def class_error(outputs: Float[Array, "... classes"], labels: Int[Array, "..."])
 
 @dataclass(frozen=True)
 class A3Net(Detector):
-    module: Pyramid
+    module: KernelPyramid
     distortion: Distortion
 
     def is_class_output(self, path: Path) -> bool:

@@ -20,7 +20,7 @@ AT_50, AT_75 = 0, 5
 
 @dataclass(frozen=True)
 class CocoScores:
-    figures: dict[str, float | None]
+    metrics: dict[str, float | None]
     """In COCO's order. None where no object has that size."""
     by_label: dict[str, Float[np.ndarray, " classes"]]
     """AP and AP50 by class, or -1 for a class without objects."""
@@ -59,7 +59,7 @@ def coco_scores(truth: GroundTruth, found: DetectionTable, limit: int = COCO_LIM
     assert tables is not None
     precision: Float[np.ndarray, "iou recall classes size"] = np.asarray(tables["precision"])[..., -1]
     recall: Float[np.ndarray, "iou classes size limit"] = np.asarray(tables["recall"])
-    figures = {
+    metrics = {
         "coco_ap": _mean(precision[..., 0]),
         "coco_ap50": _mean(precision[AT_50, ..., 0]),
         "coco_ap75": _mean(precision[AT_75, ..., 0]),
@@ -68,4 +68,4 @@ def coco_scores(truth: GroundTruth, found: DetectionTable, limit: int = COCO_LIM
         **{f"coco_ar_{name}": _mean(recall[..., size, -1]) for size, name in enumerate(SIZE_NAMES, 1)},
     }
     by_label = {"coco_ap": precision[..., 0].mean(axis=(0, 1)), "coco_ap50": precision[AT_50, ..., 0].mean(axis=0)}
-    return CocoScores(figures, by_label)
+    return CocoScores(metrics, by_label)
