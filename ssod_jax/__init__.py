@@ -48,29 +48,30 @@ def load(
     classes: str | Sequence[str] | None = None,
     config: Mapping[str, Any] | None = None,
 ) -> Predictor:
-    """Opens a run folder or an exported file. Call the result on a path, an array, a PIL image or a list of them.
+    """Opens a model. Call the result on a path, an array, a PIL image or a list of them.
 
     Args:
-        model: the folder or the file.
+        model: a run's folder, an exported file, or the name of a ready-trained detector.
         checkpoint: "best", "last" or a step.
         threshold: the least score shown, in place of the one that validation chose.
         classes: the only classes to find. Their labels keep their numbers.
         config: new values for `data.image_size` and `predict.*`, by dotted key.
     """
+    from ssod_jax.config.ready import is_exported, located, ready_names
     from ssod_jax.inference.settings import narrowed
 
-    if Path(model).is_file():
+    if is_exported(Path(model)):
         if checkpoint != "best":
             raise UserError(f"{model} holds one set of weights. Choose the checkpoint when exporting.")
         from ssod_jax.inference.onnx import open_exported
 
         predictor = open_exported(Path(model), config)
-    elif Path(model).exists():
+    elif located(model).exists():
         from ssod_jax.runs.run import Run
 
         predictor = Run.open(model).adjusted(config or {}).predictor(checkpoint)
     else:
-        raise UserError(f"No run folder or exported file at {model}.")
+        raise UserError(f"No run folder or exported file at {model}. Ready-trained: {', '.join(ready_names())}.")
     predictor.spec = narrowed(predictor.spec, threshold, classes)
     return predictor
 

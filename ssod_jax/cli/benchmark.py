@@ -8,11 +8,12 @@ import os
 import time
 
 import ssod_jax
+from ssod_jax.cli.options import MODEL_HELP
 from ssod_jax.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run folder or an exported file")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("source", metavar="SOURCE", help="an image, a folder or a video")
     parser.add_argument("--seconds", type=float, default=5.0, help="how long to stream the source (default: 5)")
     parser.add_argument("--threads", type=int, metavar="N", help="keep the whole process to N cores (default: all)")

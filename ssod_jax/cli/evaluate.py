@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from ssod_jax.cli.options import accept_settings, settings
+from ssod_jax.cli.options import MODEL_HELP, accept_settings, settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a run folder or an exported file")
+    parser.add_argument("model", metavar="MODEL", type=Path, help=MODEL_HELP)
     parser.add_argument("--data", help="a dataset's folder or label file, or tfds:NAME (default: the run's)")
     parser.add_argument("--split", help="a split, or holdout for what the run held out (default: validation)")
     accept_settings(parser, own_classes=True)

@@ -15,18 +15,18 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a run folder or a ready-trained detector")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
     parser.add_argument("--int8", action="store_true", help="quantise to 8 bits, and print what that costs")
     parser.add_argument("--nms", action="store_true", help="take images of any size, and give final boxes")
-    parser.add_argument("--data", help="for --int8: the run's dataset, if it has moved")
+    parser.add_argument("--data", help="for --int8: the dataset to calibrate on (default: the run's)")
     accept_settings(parser)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 
 
 def print_cost(exported: Exported) -> None:
     if exported.float_scores is None or exported.int8_scores is None:
-        print("The run has no validation split, so int8's cost is not measured, nor is a threshold chosen for it.")
+        print("Without validation images of its classes, int8's cost is not measured, nor a threshold chosen for it.")
         return
     print(f"{f'On {exported.scored_images} validation images':<28}{'float32':>8}{'int8':>8}{'cost':>8}")
     for key, cost in exported.costs().items():

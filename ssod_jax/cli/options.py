@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+MODEL_HELP = "a run folder, an exported file, or a ready-trained detector such as ssod_small_voc"
+
 
 def accept_overrides(parser: argparse.ArgumentParser) -> None:
     """Adds `--data`, and lets `--config.KEY=VALUE` through. `overrides(args)` collects both."""

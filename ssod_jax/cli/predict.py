@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ssod_jax
-from ssod_jax.cli.options import accept_settings, settings
+from ssod_jax.cli.options import MODEL_HELP, accept_settings, settings
 from ssod_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a run folder or an exported file")
+    add("model", metavar="MODEL", help=MODEL_HELP)
     add("sources", metavar="SOURCE", nargs="+", help="images, folders, videos, a camera's number or a stream's address")
     add("--out", type=Path, metavar="DIR", help="save the images and videos here, with boxes drawn")
     add("--labels", choices=("yolo", "coco", "voc", "labelme"), help="save a model-labelled dataset in --out instead")

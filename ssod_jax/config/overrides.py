@@ -17,6 +17,7 @@ from ml_collections.config_dict import RequiredValueError
 
 from ssod_jax.config.limits import AUTO, FLEXIBLE_KEYS, with_flexible_keys
 from ssod_jax.config.presets import PRESETS, preset
+from ssod_jax.config.ready import located, ready_names, run_file
 from ssod_jax.config.stored import completed
 from ssod_jax.errors import UserError, unknown
 from ssod_jax.registry import with_part_settings
@@ -91,15 +92,22 @@ def check_placeholders(config: ConfigDict) -> None:
 
 
 def load_config(name: str | Path) -> ConfigDict:
-    """A preset by name, what a Python file's `get_config()` returns, or the config of a run folder."""
+    """A preset by name, what a Python file's `get_config()` returns, or the config of a run or a ready detector."""
     if str(name).endswith(".py") and not Path(name).is_dir():
         return config_of(load_module(name), name)
-    if str(name) in PRESETS or (len(Path(name).parts) == 1 and not Path(name).is_dir()):
+    if str(name) in PRESETS:
         return preset(str(name))
+    if len(Path(name).parts) == 1 and not located(name).exists():
+        raise unknown("preset", str(name), [*PRESETS, *ready_names()])
+    return run_config(name)
+
+
+def run_config(run: str | Path) -> ConfigDict:
+    """That of a run's folder, or of a ready-trained detector."""
     try:
-        return unflatten(completed(json.loads(Path(name, "run.json").read_bytes())["config"]))
+        return unflatten(completed(json.loads(run_file(located(run), "run.json") or "")["config"]))
     except (OSError, ValueError, KeyError) as error:
-        raise UserError(f"{name} is not a preset, a Python file or a run folder with a whole run.json.") from error
+        raise UserError(f"{run} is neither a ready-trained detector nor a run folder with a whole run.json.") from error
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:

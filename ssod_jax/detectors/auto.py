@@ -4,7 +4,6 @@ import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from ml_collections import ConfigDict
 
 from ssod_jax.boxes import sizes
 from ssod_jax.config.limits import AUTO
-from ssod_jax.config.overrides import flatten, load_config, override
+from ssod_jax.config.overrides import flatten, override, run_config
 from ssod_jax.data.depth import measured_pixel_range
 from ssod_jax.detectors import build_detector
 from ssod_jax.errors import UserError
@@ -140,7 +139,7 @@ def resolve(
     """
     wanted, chosen = _open_keys(config), {}
     if config.init_from:
-        taken = _architecture(config, stored or flatten(load_config(Path(config.init_from).absolute())))
+        taken = _architecture(config, stored or flatten(run_config(config.init_from)))
         config = override(config, taken)
         if told := {key: value for key, value in taken.items() if key not in wanted}:
             log.info("From %s: %s.", config.init_from, _listed(told))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ssod_jax
+from ssod_jax.config.ready import is_exported
 from ssod_jax.data.sources import open_dataset
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.models import evaluate
@@ -47,9 +48,9 @@ class Request:
         """The dataset's source, and the images to score."""
         spec = self.predictor.spec
         classes = class_names(self.classes or (), (*spec.classes, *spec.selection))
-        if not self.model.is_file():
+        if not is_exported(self.model):
             run = ssod_jax.Run.open(self.model)
-            return self.source or run.config.data.source, run_split(run, self.source, self.split, classes)
+            return run.source(self.source), run_split(run, self.source, self.split, classes)
         if not self.source:
             raise UserError("An exported file does not name its dataset. Give one with --data.")
         dataset = open_dataset(self.source, classes=classes or spec.selection, lenient=not classes)
@@ -97,7 +98,7 @@ def summaries_on_same_images(
     summaries, notes = {}, []
     for name, run in runs.items():
         log.info("Scoring %s.", name)
-        split = chosen if run is first else same_images(run, chosen, source or first.config.data.source)
+        split = chosen if run is first else same_images(run, chosen, first.source(source))
         summaries[name] = Summary.of_model(evaluate(run.predictor(checkpoint), split, masks=False))
         notes += [f"{name}: {warning}" for warning in split.warnings]
     if any(one.objects != next(iter(summaries.values())).objects for one in summaries.values()):

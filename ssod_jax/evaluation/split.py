@@ -145,10 +145,10 @@ def run_split(
     dataset: Dataset | None = None,
 ) -> Split:
     """As `model_split`, by default with the run's own dataset and classes. `dataset` is `source`, if already open."""
-    data = run.config.data
+    data, place = run.config.data, run.source(source)
     try:
         lenient = not (_is_own(run, source) or classes)
-        dataset = dataset or open_dataset(source or data.source, classes=classes or data.classes, lenient=lenient)
+        dataset = dataset or open_dataset(place, classes=classes or data.classes, lenient=lenient)
     except UserError as error:
         if source or classes:
             raise

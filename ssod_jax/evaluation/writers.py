@@ -27,7 +27,10 @@ MOST_NAME_LETTERS = 60
 
 
 def default_folder(model: Path, source: str | None, split: str, checkpoint: str | int, rest: Mapping[str, Any]) -> Path:
-    """Inside a run, or beside an exported file. Evaluations that differ in any of these get different names."""
+    """Inside a run, beside an exported file, or for a ready-trained detector's name in the working folder.
+
+    Evaluations that differ in any of these get different names.
+    """
     parent = model / "evaluations" if model.is_dir() else model.with_name(f"{model.stem}.evaluations")
     source = absolute_source(source or "")
     place = Path(source)

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from ssod_jax.config.overrides import override
+from ssod_jax.config.ready import is_exported, is_packed
 from ssod_jax.data.sources import open_dataset
 from ssod_jax.data.splits import spread
 from ssod_jax.detectors import build_detector
@@ -63,8 +64,8 @@ class Exported:
 
 
 def _splits(run: Run, data: str | None) -> tuple[Sequence[Example], Sequence[Example]]:
-    """The run's training images, and validation images that it did not train on."""
-    config = override(run.config, {"data.source": data or run.config.data.source, "data.masks": ""})
+    """The run's training images, and validation images that it did not train on. A test split chooses nothing."""
+    config = override(run.config, {"data.source": run.source(data), "data.masks": ""})
     try:
         dataset = configured_dataset(config)
     except UserError as error:
@@ -72,9 +73,14 @@ def _splits(run: Run, data: str | None) -> tuple[Sequence[Example], Sequence[Exa
             raise
         raise UserError(f"{error} int8 is calibrated on the run's data: if that has moved, pass --data.") from error
     if dataset.classes != run.classes:
+        if is_packed(run.path):  # Its user has other data, and any images serve to calibrate.
+            return configured_splits(config, dataset)[0], ()
         raise UserError(f"The classes of {config.data.source} are not the run's. Pass its own data with --data.")
     train, val = configured_splits(config, dataset)
-    return train, run_split(run, data, dataset=dataset).examples if val else ()
+    split = run_split(run, data, dataset=dataset) if val else None
+    return train, split.examples if split and (
+        split.validated or not (split.trained_on or split.name == "test")
+    ) else ()
 
 
 def _inputs(examples: Sequence[Example], spec: ModelSpec) -> Iterator[np.ndarray]:
@@ -119,7 +125,7 @@ def _with_nms(network: onnx.ModelProto, spec: ModelSpec, images: Sequence[Image]
 def _open(model: Path, target: Path) -> Run:
     if target.suffix.lower() != ".onnx" or target.is_dir():
         raise UserError(f"--out must name a file that ends in .onnx, not {target}.")
-    if model.is_file():
+    if is_exported(model):
         raise UserError(f"{model} is a file. Export its run folder.")
     return Run.open(model)
 

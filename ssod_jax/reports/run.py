@@ -7,6 +7,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from ssod_jax.config.overrides import flatten
+from ssod_jax.config.ready import is_packed
 from ssod_jax.data.sizes import ObjectSizes
 from ssod_jax.data.splits import spread
 from ssod_jax.errors import UserError
@@ -149,4 +150,5 @@ def write_run_report(
         f"scored on {source or run.config.data.source or 'generated scenes'}",
     ]
     sections = [scores, _training(run), *details]
-    return page.write_page(out or Path(path) / REPORT_FILE, run.path.name, " · ".join(facts), sections)
+    beside = Path(f"{run.path.stem}.html") if is_packed(run.path) else Path(path) / REPORT_FILE
+    return page.write_page(out or beside, run.path.name, " · ".join(facts), sections)

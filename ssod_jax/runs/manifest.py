@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
+from ssod_jax.config.ready import run_file
 from ssod_jax.config.stored import completed
 from ssod_jax.errors import UserError
 from ssod_jax.io.files import write_atomically
@@ -72,8 +73,8 @@ class SeenImages(msgspec.Struct):
 
 def read_seen_images(folder: Path) -> SeenImages | None:
     """None for a run that is older than this record."""
-    path = folder / IMAGES_FILE
-    return SeenImages.decode(path.read_bytes(), path) if path.exists() else None
+    content = run_file(folder, IMAGES_FILE)
+    return None if content is None else SeenImages.decode(content, folder / IMAGES_FILE)
 
 
 class _Versioned(msgspec.Struct):
@@ -102,13 +103,12 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST_FILE
-    if not path.is_file():
+    if (content := run_file(folder, MANIFEST_FILE)) is None:
         raise UserError(f"{folder} is not a run folder: it has no {MANIFEST_FILE}.")
     try:
-        stored = msgspec.json.decode(path.read_bytes(), type=_Versioned).format_version
+        stored = msgspec.json.decode(content, type=_Versioned).format_version
         if stored > FORMAT_VERSION:
             raise UserError(f"{folder} has format {stored}, and this release reads up to {FORMAT_VERSION}. Upgrade it.")
-        return msgspec.json.decode(path.read_bytes(), type=Manifest)
+        return msgspec.json.decode(content, type=Manifest)
     except msgspec.DecodeError as error:
-        raise UserError(f"{path} is damaged: {error}") from error
+        raise UserError(f"{folder / MANIFEST_FILE} is damaged: {error}") from error

@@ -9,11 +9,14 @@ from typing import Any, Self
 
 import jax
 import msgspec
+from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
+from safetensors.numpy import load_file
 
 from ssod_jax.backend import compiling, devices
 from ssod_jax.config.limits import AUTO
 from ssod_jax.config.overrides import override, unflatten
+from ssod_jax.config.ready import is_packed, located, run_file
 from ssod_jax.data.dataset import Dataset
 from ssod_jax.data.depth import checked_pixel_range, with_pixel_range
 from ssod_jax.data.sources import open_dataset
@@ -21,7 +24,7 @@ from ssod_jax.data.splits import training_splits
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.detectors.forward import CompiledNetwork
-from ssod_jax.detectors.variables import abstract_variables
+from ssod_jax.detectors.variables import abstract_variables, check_arrays
 from ssod_jax.errors import UserError
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.settings import IMAGE_SIZE, check_keys
@@ -34,6 +37,8 @@ from ssod_jax.types import Example
 
 SUMMARY_FILE = "summary.json"
 """Written last: a run that has one is finished."""
+RECORD_FILE = "record.json"
+"""Of a packed run's one checkpoint."""
 
 
 def configured_dataset(config: ConfigDict) -> Dataset:
@@ -67,11 +72,13 @@ class Run:
     config: ConfigDict
     classes: tuple[str, ...]
 
-    @classmethod
-    def open(cls, path: str | Path) -> Self:
-        manifest = read_manifest(Path(path))
+    @staticmethod
+    def open(path: str | Path) -> "Run":
+        """A run's folder, or the name of a ready-trained detector."""
+        manifest = read_manifest(path := located(path))
         compiling.start()
-        return cls(Path(path).resolve(), unflatten(manifest.config), manifest.classes)
+        kind = ReadyRun if is_packed(path) else Run
+        return kind(path.resolve(), unflatten(manifest.config), manifest.classes)
 
     def adjusted(self, settings: Mapping[str, Any]) -> Self:
         """The same weights, with new values for `data.image_size` and `predict.*`."""
@@ -92,13 +99,13 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return (self.path / SUMMARY_FILE).exists()
+        return run_file(self.path, SUMMARY_FILE) is not None
 
     @property
     def summary(self) -> dict[str, Any]:
         """How far it got, and the validation scores of its best checkpoint."""
-        if self.finished:
-            return json.loads((self.path / SUMMARY_FILE).read_text())
+        if written := run_file(self.path, SUMMARY_FILE):
+            return json.loads(written)
         latest = [{"step": 0, "minutes": 0.0}, *self.metrics()][-1]
         return summarise(latest["step"], latest["minutes"], Checkpoints(self.path).best_record())
 
@@ -107,16 +114,23 @@ class Run:
         """With the threshold that validation chose for the best checkpoint."""
         return self._spec_by({})
 
+    def _best_record(self) -> dict[str, Any]:
+        return Checkpoints(self.path).best_record() or {}
+
     def _spec_by(self, record: dict[str, Any]) -> ModelSpec:
         """A checkpoint with no threshold of its own takes the best one's."""
         if record.get("threshold") is None:
-            record = Checkpoints(self.path).best_record() or {}
+            record = self._best_record()
         spec = self.detector.spec
         threshold = record.get("threshold", spec.threshold)
         return msgspec.structs.replace(spec, threshold=threshold, selection=self.config.data.classes)
 
     def metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.path)
+
+    def source(self, given: str | None = None) -> str:
+        """Where its dataset is, unless another is given."""
+        return given or self.config.data.source
 
     def dataset(self) -> Dataset:
         return configured_dataset(self.config)
@@ -137,3 +151,30 @@ class Run:
 
     def predictor(self, checkpoint: str | int = "best") -> Predictor:
         return CompiledNetwork(self.detector).predictor(*self.restore(checkpoint))
+
+
+class ReadyRun(Run):
+    """A run that `packing` made into one file. A wholly frozen backbone is not in it, and comes from the Hub."""
+
+    def _best_record(self) -> dict[str, Any]:
+        return json.loads(run_file(self.path, RECORD_FILE) or "{}")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return []
+
+    def source(self, given: str | None = None) -> str:
+        if not given:
+            raise UserError(f"{self.path.stem} comes without a dataset. Give one with --data.")
+        return given
+
+    def dataset(self) -> Dataset:
+        return open_dataset(self.source())
+
+    def restore(self, checkpoint: str | int = "best") -> tuple[Variables, ModelSpec]:
+        if checkpoint != "best":
+            raise UserError(f"{self.path.stem} holds one set of weights, so it has no checkpoint {checkpoint!r}.")
+        arrays, like = load_file(self.path), flatten_dict(abstract_variables(self.detector), sep="/")
+        if like.keys() - arrays.keys():
+            arrays = flatten_dict(self.detector.pretrained(), sep="/") | arrays
+        check_arrays(arrays, like, str(self.path))
+        return unflatten_dict({name: arrays[name].astype(like[name].dtype) for name in like}, sep="/"), self.spec
