@@ -14,7 +14,7 @@ from ssod_jax.io.images import JPEG_END, Header, ImageFile, opened, read_header
 from ssod_jax.types import Example
 
 STAMPED_BYTES = 4096
-"""A stamp covers the file's length, and this much at each end. In a compressed image any edit changes those."""
+"""A stamp covers the file's length, and this much at each end. Saving a compressed image anew changes those."""
 END_MARKERS = {"JPEG": JPEG_END, "MPO": JPEG_END, "PNG": b"IEND"}
 CHUNK = 256
 THREADS = 16

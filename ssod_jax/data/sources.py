@@ -56,7 +56,7 @@ def examine(
         listing = join(listings) if len(listings) > 1 else listings.popitem()[1]
         if not listing.entries():
             findings.raise_problems()
-            raise UserError(f"{source} has no images.")
+            raise UserError(f"{source} has no labelled images.")
         if masks:
             named = listing.splits | listing.lists
             parts = split_parts(train_split, listing.splits, listing.lists)

@@ -40,6 +40,11 @@ UNREAD = {
     "day/_annotations.txt": "a.jpg 10,6,50,42,0",
     "data.csv": "a.jpg,10,6,50,42,cat",
     "cats.mat": "MATLAB 5.0",
+    "day/a.box": "10 6 50 42",
+    "day/a_label.txt": "0 0.5 0.5 0.2 0.2",
+    "labels.h5": "\0",
+    "annotations.json.gz": "\0",
+    "index": "day/a.jpg 10 6 50 42",
     "dlib.xml": "<dataset><images><image file='day/a.jpg'><box top='6' left='10'/></image></images></dataset>",
 }
 
@@ -51,6 +56,20 @@ def test_an_unknown_format_is_named_and_never_becomes_recognition(tmp_path, file
     write(tmp_path / file, UNREAD[file])
     assert file in refusal(tmp_path)
     assert load(f"folders:{tmp_path}").classes == ("day", "night")
+
+
+def test_what_lies_around_folders_of_classes_is_no_label(tmp_path):
+    image(tmp_path / "day/a.jpg")
+    image(tmp_path / "night/b.jpg")
+    for file in ("day/a.xmp", "day/a.MOV", "day/Thumbs.db", "labels.txt", "train.py", "train.zip", "Makefile"):
+        write(tmp_path / file, "day\nnight")
+    assert load_quietly(tmp_path).classes == ("day", "night")
+
+
+def test_images_and_their_masks_are_not_two_classes(tmp_path):
+    image(tmp_path / "img/a.jpg")
+    image(tmp_path / "masks/a.png")
+    assert "Found no labels" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("format", ["voc", "yolo", "labelme", "coco", "csv", "cvat", "createml"])
@@ -237,6 +256,12 @@ def test_a_no_break_space_around_a_class_changes_nothing(tmp_path, format):
         if file.suffix != ".jpg":
             write(file, file.read_text().replace("cat", "\xa0cat\xa0").replace("\xa0cat\xa0egor", "categor"))
     assert objects(load_quietly(tmp_path)) == {"a": [CAT]}
+
+
+def test_a_no_break_space_within_a_class_is_a_space(tmp_path):
+    image(tmp_path / "a.jpg")
+    write(tmp_path / "boxes.csv", f"{HEADER}\na.jpg,big cat,10,6,50,42\na.jpg,big\xa0cat,1,1,9,9")
+    assert load_quietly(tmp_path).classes == ("big cat",)
 
 
 @pytest.mark.parametrize(

@@ -173,6 +173,11 @@ def test_trainval_can_be_trained_on(tmp_path, format, kind):
         {"train_ids.npy": b"\x93NUMPY", "test_ids.npy": b"\x93NUMPY"},
         {"train.txt": "a1\na2", "test.txt": "img_c1"},
         {"test.json": '["c1.jpg"]'},
+        {"splits.toml": 'train = ["a1", "a2"]\ntest = ["c1"]'},
+        {"train": "a1\na2", "test": "c1"},
+        {"test.split": "c1"},
+        {"mytest.txt": "c1"},
+        {"first.txt": "a1\na2", "second.txt": "c1"},
         {"train.txt": "a1\na2\nb1", "test.json": '["c1.jpg", "b1.jpg"]'},
         {"fold1/train.txt": "a1", "fold1/val.txt": "a2", "fold2/train.txt": "a2", "fold2/val.txt": "a1"},
         {"data.yaml": "train: nowhere/a\nval: nowhere/b"},
@@ -189,11 +194,34 @@ def test_what_looks_like_splits_but_cannot_be_read_is_refused(tmp_path, format, 
 
 
 @pytest.mark.parametrize(
-    "folders", [("mytrain", "mytest"), ("train", "finaltest"), ("trainA", "testA"), ("trn", "tst")]
+    "folders", [("mytrain", "mytest"), ("train", "unseen"), ("trainA", "testA"), ("trn", "tst"), ("训练集", "测试集")]
 )
 def test_a_folder_that_may_be_held_out_is_never_trained_on(tmp_path, folders):
     dataset, findings = examine(str(in_folders(tmp_path, "voc", *folders)))
     assert "look like splits" in "".join(findings.problems) or splits(dataset) == {"train": "a1 a2", "test": "b1"}
+
+
+@pytest.mark.parametrize("format", ["coco", "csv", "cvat", "createml"])
+def test_label_files_that_may_be_splits_are_never_pooled(tmp_path, format):
+    labelled(tmp_path, format, "images/a.jpg", table="mytrain")
+    labelled(tmp_path, format, "images/b.jpg", table="mytest")
+    assert "mytest." in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"), [("data.json", '{"train": "one", "val": "two"}'), ("data.cfg", "train = one\nvalid = two")]
+)
+def test_settings_of_another_kind_are_refused(tmp_path, file, text):
+    write(in_folders(tmp_path, "yolo", "one", "two") / file, text)
+    assert file in refusal(tmp_path)
+
+
+def test_lists_that_part_nothing_stop_nothing(tmp_path):
+    flat(tmp_path, "voc")
+    for file, text in {"all.txt": "a1\na2\nb1\nc1", "invalid.txt": "a2", "train.py": "a1", "test.zip": "\0c1"}.items():
+        write(tmp_path / file, text)
+    dataset, findings = examine(str(tmp_path))
+    assert (len(dataset.split("all")), findings.problems, findings.unused) == (4, [], ["all.txt", "invalid.txt"])
 
 
 def test_folders_that_may_be_splits_never_become_classes(tmp_path):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Sequence
-from itertools import chain
+from itertools import chain, combinations
 
 from ssod_jax.data.findings import Findings
 from ssod_jax.data.listing import Entry, LabelMap, Labels, Listing
@@ -19,8 +19,9 @@ from ssod_jax.data.readers.paths import (
     without_split,
 )
 from ssod_jax.data.readers.text import read_head
-from ssod_jax.data.readers.tree import Tree
+from ssod_jax.data.readers.tree import UNREAD_SUFFIXES, Tree
 from ssod_jax.errors import UserError
+from ssod_jax.io.images import IMAGE_SUFFIXES
 
 TEXT_SUFFIXES = (
     *(*LIST_SUFFIXES, ".xml", ".json", ".jsonl", ".ndjson", ".odgt", ".manifest", ".yaml", ".yml", ".data", ".dat"),
@@ -30,12 +31,18 @@ BINARY_SUFFIXES = (
     *(".mat", ".tfrecord", ".tfrecords", ".record", ".parquet", ".xlsx", ".xls", ".pkl", ".pickle", ".npy", ".npz"),
     *(".vbb", ".geojson", ".shp", ".gpkg"),
 )
+NEVER_LABELS = re.compile(
+    r"\.(pyc?|ipynb|sh|bat|m|exe|md|rst|html|pdf|docx?|log|out|cache\d*|bak|.*~|names|xmp|aae|thm|mov|mp4|avi|mkv|wav)"
+)
+"""The suffixes of code, prose, caches and what cameras put beside a photograph."""
 PAPERWORK = re.compile(r"readme|licen[cs]e|requirements|copyright|citation", re.IGNORECASE)
 LABEL_NAME = re.compile(r"annot|bbox|boxes|(?<![a-z])gt(?![a-z])|ground.?truth", re.IGNORECASE)
 BOX_WORD = re.compile(rb"bbox|box\b|boxes|x_?min|polygon|points|region|coordinates|rectangle", re.IGNORECASE)
 SPLIT_FILE = re.compile(r"(?<![a-z])(splits?|k?folds?|partitions?|imagesets|train.*test)(?![a-z])", re.IGNORECASE)
-TRAINED = re.compile(r"train|trn|训练|訓練", re.IGNORECASE)
-HELD_OUT = re.compile(r"test|tst|val|测试|測試|验证|驗證", re.IGNORECASE)
+TRAINED = re.compile(r"train|trn|entrena|trein|обуч|训练|訓練|学習|학습|훈련", re.IGNORECASE)
+HELD_OUT = re.compile(
+    r"(?<!la)test|tst|(?<!in)val|unseen|prueba|pr(ü|ue)f|тест|测试|測試|验证|驗證|テスト|테스트|검증", re.IGNORECASE
+)
 NUMBERS = re.compile(rb"(?<![\d.])(-?[\d.]+[\s,;]+){3}-?[\d.]")
 FILES_READ = 1000
 HEAD_BYTES = 2**18
@@ -44,15 +51,33 @@ HEAD_BYTES = 2**18
 def unused_labels(tree: Tree, labels: Sequence[str]) -> list[str]:
     """The files that could be labels or lists, but that nothing has read."""
     used = tree.used.union(labels)
-    files = (path for path in tree.files(*TEXT_SUFFIXES, *BINARY_SUFFIXES) if path not in used)
+    files = [path for path in tree.files(*TEXT_SUFFIXES, *BINARY_SUFFIXES) if path not in used]
+    for suffix in tree.by_suffix.keys() - {*TEXT_SUFFIXES, *BINARY_SUFFIXES, *IMAGE_SUFFIXES, *UNREAD_SUFFIXES}:
+        odd = [] if NEVER_LABELS.fullmatch(suffix) else [path for path in tree.files(suffix) if path not in used]
+        files += (path for number, path in enumerate(odd) if _is_about_images(tree, path, number < FILES_READ))
     return sorted(path for path in files if not PAPERWORK.match(name_of(path)))
+
+
+def _is_about_images(tree: Tree, path: str, read: bool) -> bool:
+    """For a file whose suffix says nothing."""
+    if _is_named_as_labels(tree, path):
+        return True
+    return read and b"\0" not in read_head(path) and bool(_contents(tree, path)[0] or _sorts_images(tree, path))
+
+
+def _is_named_as_labels(tree: Tree, path: str) -> bool:
+    """`labels.txt` may only name the classes, but `labels.h5` would not."""
+    plain = name_of(path).lower().startswith("labels.") and suffix_of(path) not in TEXT_SUFFIXES
+    return plain or tree.has_image(path) or bool(LABEL_NAME.search(tree.relative(path)))
 
 
 def looks_like_labels(tree: Tree, path: str) -> bool:
     """By its name, or by what its start says about the images."""
-    if tree.has_image(path) or LABEL_NAME.search(tree.relative(path)) or suffix_of(path) in BINARY_SUFFIXES:
+    if _is_named_as_labels(tree, path) or suffix_of(path) in BINARY_SUFFIXES:
         return True
     mentioned, has_boxes = _contents(tree, path)
+    if has_boxes and re.sub(r"[\W_][^\W_]*$", "", stem_of(path)) in tree.by_stem:  # As `a_label.txt` is of `a.jpg`.
+        return True
     return len(mentioned) >= (1 if has_boxes else min(10, max(len(tree.by_stem) / 2, 2)))
 
 
@@ -77,13 +102,26 @@ def refuse_unread_splits(tree: Tree, labels: Labels, rest: Sequence[Entry], find
     files = _possible_lists(tree, labels)
     named = (path for path in files if split_named(stem_of(path)) or SPLIT_FILE.search(tree.relative(path)))
     suspects = [*named, *(path for path in files[:FILES_READ] if _sorts_images(tree, path))]
+    suspects += [] if labels.task == "recognition" else _parting_lists(tree, files[:FILES_READ], trains)
     end = -1 if labels.task == "recognition" else None  # The last folder is then a class.
-    folders = {folder_of(entry.image_name) for entry in rest}
-    names = {part for folder in folders for part in parts_of(tree.relative(folder))[:end]}
+    places = {folder_of(entry.image_name) for entry in rest}
+    if labels.task != "recognition":
+        origins = {entry.origin for entry in rest if entry.origin}
+        places |= {folder_of(path) if tree.has_image(path) else path for path in origins}
+    names = {part for place in places for part in parts_of(tree.relative(place))[:end]}
     training = set(filter(TRAINED.search, names))
     if (training or trains) and (held := set(filter(HELD_OUT.search, names - training))):
         suspects += sorted(training | held)
     _refuse_splits(list(dict.fromkeys(suspects)), findings)
+
+
+def _parting_lists(tree: Tree, files: Sequence[str], trains: bool) -> list[str]:
+    """Lists of any name: one that sounds held out, or two that share out most of the images between them."""
+    lists = {path: stems for path in files if (stems := _contents(tree, path)[0])}
+    held = [path for path in lists if HELD_OUT.search(name_of(path))]
+    longest = [] if trains else sorted(lists, key=lambda path: -len(lists[path]))[:10]
+    pairs = (pair for pair in combinations(longest, 2) if lists[pair[0]].isdisjoint(lists[pair[1]]))
+    return held or list(next((pair for pair in pairs if 2 * sum(len(lists[p]) for p in pair) > len(tree.by_stem)), ()))
 
 
 def refuse_lost_splits(tree: Tree, labels: Labels, found: Container[str], findings: Findings) -> None:
@@ -102,16 +140,21 @@ def _refuse_splits(suspects: Sequence[str], findings: Findings) -> None:
         findings.problems.append(
             f"These look like splits, but cannot be read as such: {', '.join(suspects[:5])}. Give the splits as "
             "folders named train, val and test, or as lists train.txt, val.txt and test.txt with an image on each "
-            "line. If they are not splits, rename or move them."
+            "line. If they are not splits, rename them or move them away."
         )
 
 
 def _sorts_images(tree: Tree, path: str) -> bool:
-    """Whether a file of any name has both training and held-out images in it, or lies in a split's folder."""
+    """Whether a file of any name gives images or their folders to several splits, or lies in a split's folder."""
     if suffix_of(path) in BINARY_SUFFIXES:
         return False
-    words = set(re.findall(rb"(?<![\w./\\-])[A-Za-z]+(?![\w./\\-])", read_head(path, HEAD_BYTES)))
-    splits = {split_named(word.decode()) for word in words} - {None}
+    head = read_head(path, HEAD_BYTES).decode(errors="replace")
+    splits = set(map(split_named, set(re.findall(r"(?<![\w./\\-])[A-Za-z]+(?![\w./\\-])", head)))) - {None}
+    if len(splits) > 1:
+        folders = {part for folder in set(map(folder_of, tree.images)) for part in parts_of(tree.relative(folder))}
+        given = re.findall(r"(?i)(?:train|val|test)\w*[\"']?\s*[:=]\s*\[?[\"']?([\w./-]+)", head)
+        if len({value for value in given if not folders.isdisjoint(filter(None, value.split("/")))}) > 1:
+            return True
     return (len(splits) > 1 or bool(tree.split_of(path))) and looks_like_labels(tree, path)
 
 

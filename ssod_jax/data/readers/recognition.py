@@ -14,7 +14,7 @@ from ssod_jax.errors import UserError
 
 GTSRB_COLUMNS = {"file": ("filename",), "class": ("classid",)}
 TRACK_AND_FRAME = re.compile(r"(\d{5})_\d{5}")
-NOT_CLASSES = {"images", "jpegimages", "labels", "annotations"}
+NOT_CLASSES = {"images", "image", "imgs", "img", "jpegimages", "labels", "annotations", "ann", "ground_truth"}
 """These mark a detection dataset whose labels are missing."""
 
 

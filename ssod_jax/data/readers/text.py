@@ -16,6 +16,7 @@ MAX_LABEL_BYTES = 16 * 2**20
 MAX_TABLE_BYTES = 4 * 2**30
 """For a file that labels a whole split."""
 XML_ERRORS = (ElementTree.ParseError, ValueError, LookupError)
+INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")
 
 
 def read_bytes(path: str, limit: int = MAX_LABEL_BYTES) -> bytes:
@@ -71,8 +72,8 @@ def number(text: str | None, where: str) -> float:
 
 @lru_cache(maxsize=4096)
 def class_name(written: str) -> str:
-    """Undoes what cannot be seen: spaces around it, and accents stored apart from their letters."""
-    return unicodedata.normalize("NFC", written.replace("\u200b", "").replace("\ufeff", "").strip())
+    """Undoes what cannot be seen: spaces around it, no-break spaces, and accents stored apart from their letters."""
+    return unicodedata.normalize("NFC", written.translate(INVISIBLE).strip())
 
 
 def declared_size(width: float | str | None, height: float | str | None) -> tuple[int, int] | None:
