@@ -216,6 +216,14 @@ def test_settings_of_another_kind_are_refused(tmp_path, file, text):
     assert file in refusal(tmp_path)
 
 
+def test_another_exports_single_list_is_no_split(tmp_path):
+    flat(flat(tmp_path, "voc"), "yolo")
+    write(tmp_path / "obj.data", "train = data/train.txt")
+    write(tmp_path / "train.txt", "a1.jpg\na2.jpg\nb1.jpg\nc1.jpg")
+    _, findings = examine(f"voc:{tmp_path}")
+    assert (findings.problems, findings.unused[-2:]) == ([], ["obj.data", "train.txt"])
+
+
 def test_lists_that_part_nothing_stop_nothing(tmp_path):
     flat(tmp_path, "voc")
     for file, text in {"all.txt": "a1\na2\nb1\nc1", "invalid.txt": "a2", "train.py": "a1", "test.zip": "\0c1"}.items():

@@ -115,7 +115,8 @@ def _lists(tree: Tree, format: str, files: Sequence[str], described: Lists) -> L
     described.customary = format == "yolo"
     if format != "yolo" and list(described.places) == ["train"] and yolo.find(tree):
         # An export in another format lies here too. Such exports call all their images `train`.
-        tree.used -= {tree.settings_file}
+        tree.foreign = {tree.settings_file, *described.places["train"]}
+        tree.used -= tree.foreign
         files, described = [*files, *described.places["train"]], Lists()
     if described.complete and format != "voc":
         return described

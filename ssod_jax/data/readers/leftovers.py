@@ -131,7 +131,7 @@ def refuse_lost_splits(tree: Tree, labels: Labels, found: Container[str], findin
 
 
 def _possible_lists(tree: Tree, labels: Labels) -> list[str]:
-    files = [] if tree.only else unused_labels(tree, labels.files)
+    files = [] if tree.only else unused_labels(tree, [*labels.files, *tree.foreign])
     return [path for path in files if not (tree.has_image(path) or BY_PRODUCT.search(stem_of(path)))]
 
 

@@ -67,6 +67,8 @@ class Tree:
         self.settings_file = ""
         self.used: set[str] = set()
         """The files that play a part, other than images and label files."""
+        self.foreign: set[str] = set()
+        """The settings and lists of an export in another format, which say nothing about this one's splits."""
         self._splits: dict[str, str | None] = {}
 
     def among(self, images: list[str]) -> "Tree":
