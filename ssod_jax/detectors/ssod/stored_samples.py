@@ -1,6 +1,7 @@
 """Training samples that carry stored features: windows, by whole cells, on a few fixed views of each image."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from ssod_jax.data.samples import BoxSampler
 from ssod_jax.detectors.ssod.store import FeatureStore
 from ssod_jax.errors import UserError
 from ssod_jax.types import Example, Sample
+
+log = logging.getLogger(__name__)
 
 GRAIN = 64
 """A view's sides are rounded up to this, so that few shapes are compiled."""
@@ -69,7 +72,7 @@ class StoredSampler(BoxSampler):
         scale = np.tile(self.augmentation.takes.scale(example.width, example.height), 2)
         return crop(example, window / scale, *(window[2:] - window[:2]).tolist(), self.augmentation.least_visible)
 
-    def _images(self) -> Iterator[np.ndarray]:
+    def images(self) -> Iterator[np.ndarray]:
         for example in self.examples:
             for window in view_windows(example, self.augmentation):
                 view = self._view(example, window)
@@ -82,11 +85,11 @@ class StoredSampler(BoxSampler):
     def prepare(self) -> None:
         if not self.fits:
             raise UserError(f"The features take {self.bytes / 1e9:.1f} GB. Raise train.store_gb to that or more.")
-        paths = [self.store.path(image) for image in self._images()]
+        paths = [self.store.path(image) for image in self.images()]
         self.store.make_room(paths, self.bytes)
         if not all(path.exists() for path in paths):
-            title = f"Storing {self.bytes / 1e9:.1f} GB of features in {self.store.folder}"
-            for image in track(self._images(), title, len(paths), console=Console(stderr=True)):
+            log.info("Storing %.1f GB of features in %s. Delete it at any time.", self.bytes / 1e9, self.store.folder)
+            for image in track(self.images(), "Features", len(paths), console=Console(stderr=True)):
                 self.store.features(image)
 
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
