@@ -22,7 +22,7 @@ PixelRange: TypeAlias = tuple[float, float]
 SIXTEEN_BITS: PixelRange = (0, 65536)
 
 Sample: TypeAlias = dict[str, np.ndarray]
-"""One training input under "image", and whatever targets its detector's loss reads. Shapes never vary."""
+"""One training input under "image", and whatever targets its detector's loss reads."""
 
 Batch: TypeAlias = dict[str, Any]
 """Samples stacked along a first axis, as NumPy or JAX arrays."""

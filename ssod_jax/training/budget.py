@@ -23,7 +23,7 @@ class Budget:
     def __init__(self, config: ConfigDict, samples: int, started: float, plan: Plan | None = None) -> None:
         """`samples` make an epoch, and the run's time counts from `started`. A resumed run brings its `plan`."""
         self.train, self.optimizer, self.started, self.plan = config.train, config.optimizer, started, plan
-        self.timed, self.validation_seconds = bool(self.train.minutes and not self.train.steps), 0.0
+        self.timed, self.validation_seconds = bool(self.train.minutes and not self.train.steps), (0.0, 0.0)
         if not (self.timed or plan):
             steps = self.train.steps or math.ceil(self.train.epochs * samples / self.train.batch_size)
             warmup = min(self.optimizer.warmup_steps, int(MOST_WARMUP_SHARE * steps))
@@ -68,10 +68,10 @@ class Budget:
         meter.settle()
         if len(meter.durations) < 2:  # The first step is slower than the rest.
             return
-        if validation and not self.validation_seconds:
+        if validation and not any(self.validation_seconds):
             with meter.paused():
                 self.validation_seconds = validation.estimate_seconds(trainer.state.weights)
-        times = from_all_hosts([usable - self.seconds, meter.step_seconds(), self.validation_seconds])
-        left, step_seconds, validation_seconds = (float(by_host[0]) for by_host in times)
-        plan = self.plan or first_plan(step, left, validation_seconds, self.train.evaluations)
-        self.plan = plan.refitted(step, left, step_seconds, validation_seconds)
+        times = from_all_hosts([usable - self.seconds, meter.step_seconds(), *self.validation_seconds])
+        left, step_seconds, full_seconds, least_seconds = (float(by_host[0]) for by_host in times)
+        plan = self.plan or first_plan(step, left, full_seconds, least_seconds, self.train.evaluations)
+        self.plan = plan.refitted(step, left, step_seconds, full_seconds)

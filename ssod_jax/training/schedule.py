@@ -10,10 +10,10 @@ DECAYS: dict[str, Callable[[float], float]] = {
     "steps": lambda done: 0.1 ** ((done >= 2 / 3) + (done >= 8 / 9)),
     "constant": lambda done: 1.0,
 }
-EVALUATION_SHARE = 0.1
-"""What a time budget gives to validation, though the last step is always validated in full."""
-LEAST_EVALUATIONS, LEAST_PREVIEW_SHARE = 4, 0.03
-"""Where fewer would fit, all but the last are previews on fewer images, which together get at least this share."""
+INTERIM_SHARE = 0.025
+"""What a time budget gives to the validations before the last, which is always on all the images."""
+PREVIEWS = 3
+"""Where fewer than these would fit, they are previews on some of the images. There is always one."""
 
 
 class Plan(NamedTuple):
@@ -53,15 +53,15 @@ def rate_factor(schedule: str, step: int, warmup_steps: int, plan: Plan | None) 
     return DECAYS[schedule](plan._replace(since=max(plan.since, warmup_steps)).share(step))
 
 
-def first_plan(step: int, seconds_left: float, evaluation_seconds: float, evaluations: int) -> Plan:
-    """Has the evaluations that fit, and a single step until it is refitted."""
-    plan, least = Plan(step + 1, evaluations, since=step, warmup_steps=step), min(evaluations, LEAST_EVALUATIONS)
-    if not evaluation_seconds or evaluations == 1:
+def first_plan(step: int, seconds_left: float, full_seconds: float, least_seconds: float, evaluations: int) -> Plan:
+    """Has the evaluations that fit, and a single step until it is refitted. The seconds are those of an evaluation on
+    all the images, and of the smallest preview."""
+    plan = Plan(step + 1, evaluations, since=step, warmup_steps=step)
+    if not full_seconds or evaluations == 1:
         return plan
-    room = seconds_left / evaluation_seconds
-    if room <= 1:
+    if seconds_left <= full_seconds:
         return plan._replace(evaluations=1)
-    if EVALUATION_SHARE * room >= least:
-        return plan._replace(evaluations=min(evaluations, int(EVALUATION_SHARE * room)))
-    previews = max(EVALUATION_SHARE * room - 1, LEAST_PREVIEW_SHARE * room)
-    return plan._replace(evaluations=least, image_share=min(previews / (least - 1), 1.0))
+    seconds = INTERIM_SHARE * seconds_left
+    interim = min(max(int(seconds / full_seconds), min(int(seconds / least_seconds), PREVIEWS), 1), evaluations - 1)
+    share = min(max(seconds / interim, least_seconds) / full_seconds, 1.0)
+    return plan._replace(evaluations=interim + 1, image_share=share)

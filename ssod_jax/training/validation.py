@@ -25,7 +25,7 @@ from ssod_jax.inference.predictor import Predictor
 from ssod_jax.types import Batch, Example, Image
 
 LOSS_BATCHES = 4
-LEAST_IMAGES = 8
+LEAST_IMAGES, TIMED_SHARE = 2, 0.04
 
 
 @dataclass(frozen=True)
@@ -99,23 +99,31 @@ class Validation:
 
     def __call__(self, step: int, weights: Variables, share: float = 1.0, stop: Event | None = None) -> Validated:
         """On this `share` of the images."""
-        examples = spread(self.examples, max(int(share * len(self.examples)), LEAST_IMAGES))
-        found = detect_on_all_hosts(self.network.predictor(weights, self.spec), examples, stop)
+        predictor = self.network.predictor(weights, self.spec)
+        examples = self._part(share, predictor)
+        found = detect_on_all_hosts(predictor, examples, stop)
         threshold = float(choose_threshold(examples, found, self.spec))
         metrics = split_metrics(examples, found, msgspec.structs.replace(self.spec, threshold=threshold))
         scores = headline(metrics, self.spec)
-        scores["loss"] = float(np.mean([self.loss(weights, batch) for batch in self.batches]))
+        batches = self.batches[: max(len(self.batches) * len(examples) // len(self.examples), 1)]
+        scores["loss"] = float(np.mean([self.loss(weights, batch) for batch in batches]))
         by_class = metrics.by_class.get(self.spec.metric) or metrics.by_class.get("voc12_map", {})
         preview = len(examples) < len(self.examples)
         return Validated(step, self.spec.metric, scores, by_class, threshold, examples, found, preview)
 
-    def estimate_seconds(self, weights: Variables) -> float:
-        """Compiles, and then times a small part."""
+    def estimate_seconds(self, weights: Variables) -> tuple[float, float]:
+        """For all the images, and for the smallest preview. It compiles on one batch, and then times a few."""
         predictor = self.network.predictor(weights, self.spec)
-        part = self.examples[: max(2 * predictor.batch_size, len(self.examples) // 20)]
-        for _ in range(2):
-            started = time.monotonic()
+        for share in 0, TIMED_SHARE:
+            part, started = self._part(share, predictor), time.monotonic()
             detect_on_all_hosts(predictor, part)
             detected = time.monotonic()
             self.loss(weights, self.batches[0]).block_until_ready()
-        return (detected - started) * len(self.examples) / len(part) + (time.monotonic() - detected) * len(self.batches)
+        image, loss = (detected - started) / len(part), time.monotonic() - detected
+        return image * len(self.examples) + loss * len(self.batches), image * len(self._part(0, predictor)) + loss
+
+    def _part(self, share: float, predictor: Predictor) -> Sequence[Example]:
+        """Whole batches on each host, since a short one takes as long."""
+        rows = max(predictor.batch_size, LEAST_IMAGES) * jax.process_count()
+        count = max(int(share * len(self.examples) / rows), 1) * rows
+        return self.examples if share == 1 else spread(self.examples, count)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from unbroken import untimed
 
 import ssod_jax
+from ssod_jax.cli import main
 
 STORED = Path(__file__).parent / "format1"
 
@@ -39,3 +41,14 @@ def test_an_exported_file_predicts_as_it_did():
 
 def test_an_unfinished_run_predicts_as_it_did(tmp_path):
     assert_finds(ssod_jax.load(unpacked("unfinished", tmp_path), "last"), "unfinished")
+
+
+def test_an_unfinished_run_ends_where_it_would_have(tmp_path, capsys):
+    folder = unpacked("unfinished", tmp_path)
+    assert main(["train", "--config=ssod_small", "--data=scenes:8", f"--workdir={folder}"]) == 1
+    assert f"ssod train --workdir={folder}" in capsys.readouterr().err
+    assert main(["train", f"--workdir={folder}"]) == 0
+    expected = [json.loads(line) for line in (STORED / "unfinished_at_its_end.jsonl").read_text().splitlines()]
+    for row, wanted in zip(ssod_jax.Run.open(folder).metrics(), untimed(expected), strict=True):
+        assert {key: row[key] for key in wanted} == pytest.approx(wanted, rel=1e-3)
+    assert_finds(ssod_jax.load(folder, "last"), "unfinished_at_its_end")

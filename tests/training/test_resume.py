@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 from tiny import tiny_config, tiny_flags
+from tiny_a3net import tiny_a3net_config
 from unbroken import stored_bits, untimed
 
 from ssod_jax import UserError, train
@@ -87,6 +89,31 @@ def test_kills_and_signals_leave_no_trace(unbroken, tmp_path, before_step):
     assert not list(folder.rglob("*tmp*"))
 
 
+def test_a3net_resumes_with_the_same_bits(tmp_path, before_step):
+    config = tiny_a3net_config({"train.steps": 6, "train.log_every": 2})
+    unbroken = train(config, tmp_path / "unbroken")
+    before_step[2] = lambda _: signal.raise_signal(signal.SIGTERM)
+    with pytest.raises(KeyboardInterrupt, match="step 2"):
+        train(config, tmp_path / "run")
+    run = train(config, tmp_path / "run")
+    assert stored_bits(run) == stored_bits(unbroken) and untimed(run.metrics()) == untimed(unbroken.metrics())
+
+
+def test_a_run_is_copied_by_its_folder_and_continues_by_its_own(unbroken, tmp_path, before_step):
+    before_step[1] = lambda _: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        main(["train", f"--config={unbroken.path}", f"--workdir={tmp_path}"])
+    before_step[7] = lambda _: signal.raise_signal(signal.SIGTERM)
+    assert [main(["train", f"--workdir={tmp_path}"]) for _ in range(2)] == [130, 0]
+    assert stored_bits(Run.open(tmp_path)) == stored_bits(unbroken)
+
+
+def test_a_signal_during_start_up_ends_the_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "configured_dataset", lambda _: signal.raise_signal(signal.SIGTERM))
+    assert main(["train", f"--workdir={tmp_path}", *tiny_flags()]) == 130
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_signal_at_the_last_step_finishes_the_run_and_still_stops_the_caller(tmp_path, before_step):
     before_step[2] = lambda _: signal.raise_signal(signal.SIGTERM)
     with pytest.raises(KeyboardInterrupt):
@@ -138,6 +165,7 @@ def test_the_best_and_the_last_both_survive_and_patience_ends_the_run(tmp_path, 
     run = train(config, tmp_path)
     assert (Checkpoints(tmp_path).best.steps, Checkpoints(tmp_path).last.steps) == ([2], [6])
     assert run.finished and (run.summary["step"], run.summary["best_score"]) == (6, 0.5)
+    assert [run.predictor(name).spec.threshold for name in ("best", "last", 6)] == [0.2, 0.6, 0.6]
 
 
 def test_minutes_are_kept_to_though_the_machine_slows_and_the_run_is_stopped(tmp_path, before_step, monkeypatch):
@@ -154,6 +182,17 @@ def test_minutes_are_kept_to_though_the_machine_slows_and_the_run_is_stopped(tmp
     assert 3.8 < train(config, tmp_path).summary["minutes"] <= 4
     rates = [row["train/learning_rate"] for row in read_metrics(tmp_path)][config.optimizer.warmup_steps :]
     assert rates == sorted(set(rates), reverse=True) and rates[-1] < rates[0] / 20
+
+
+def test_a_timed_run_previews_and_chooses_its_best_on_all_the_images(tmp_path, before_step, monkeypatch):
+    now = [0.0]
+    for module in (loop, budget, meter, saving):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    before_step |= dict.fromkeys(range(1, 30), lambda _: now.append(now.pop() + 10))
+    monkeypatch.setattr(Validation, "estimate_seconds", lambda *_: (20.0, 1.0))
+    run = train(tiny_config(SETTINGS | {"train.steps": 0, "train.minutes": 4}), tmp_path)
+    assert [row.get("val/preview_images") for row in run.metrics() if "val/loss" in row] == [4, 4, 4, None]
+    assert run.summary["best_step"] == run.summary["step"]
 
 
 def test_nothing_compiles_after_the_first_validation_of_a_resumed_run(tmp_path, before_step, caplog):
@@ -183,6 +222,24 @@ def test_a_full_disk_is_reported_and_spares_the_previous_checkpoint(tmp_path):
     manager = CheckpointManager(tmp_path / "checkpoints" / "last")
     assert manager.steps == [1]
     assert (manager.restore(1, "weights", weights, weights["kernel"].sharding)["kernel"] == weights["kernel"]).all()
+
+
+def test_a_checkpoint_that_is_replaced_while_it_is_read_still_opens(tmp_path):
+    def save(step):
+        with Checkpoints(tmp_path) as writer:
+            writer.last.save(step, {}, weights={"kernel": jax.device_put(np.full(2, step))})
+
+    def read(manager, step):
+        if step == 1:
+            save(2)
+        return manager.restore(step, "weights", like, like["kernel"].sharding)
+
+    save(1)
+    like = {"kernel": jax.device_put(np.zeros(2, int))}
+    assert Checkpoints(tmp_path).read("last", read)["kernel"].tolist() == [2, 2]
+    shutil.rmtree(tmp_path / "checkpoints" / "last" / "2" / "weights")
+    with pytest.raises(UserError, match="damaged"):
+        Checkpoints(tmp_path).read("last", read)
 
 
 def test_the_log_drops_torn_and_repeated_rows_and_stays_valid_json(tmp_path):
