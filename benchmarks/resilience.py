@@ -17,15 +17,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import jax
+import numpy as np
 import psutil
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from tiny import tiny_flags
-from unbroken import stored_bits, untimed
 
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.logs import read_metrics
 from ssod_jax.runs.run import Run
+
+SMALL = {"data.image_size": 64, "model.weights": "none", "train.batch_size": 4, "train.precision": "float32"}
+TIMINGS = ("minutes", "images_per_second", "data_wait")
+
+
+def small_flags(settings: dict[str, object]) -> list[str]:
+    """For `ssod_small` on small images, with nothing to download."""
+    return [f"--config.{key}={value}" for key, value in (SMALL | settings).items()]
+
+
+def outcome(folder: Path) -> tuple[list[bytes], list[dict[str, object]]]:
+    """The bits of the best and last weights, and all that was logged but timings."""
+    run = Run.open(folder)
+    arrays = jax.tree.leaves([run.variables("best"), run.variables("last")])
+    rows = [{key: row[key] for key in row if not key.endswith(TIMINGS)} for row in (run.summary, *run.metrics())]
+    return [np.asarray(array).tobytes() for array in arrays], rows
 
 
 @contextmanager
@@ -66,11 +80,8 @@ def await_step(step: int, folder: Path, process: subprocess.Popen) -> None:
 def kills(workdir: Path, extra: list[str]) -> None:
     """Twenty SIGKILLs: every fifth at a random time after the launch, the rest soon after a random step."""
     settings = {"data.source": "scenes:25", "train.steps": 400, "train.evaluations": 20, "train.log_every": 3}
-    flags, folder, chance = (
-        tiny_flags(settings | {"train.save_seconds": 1}) + extra,
-        workdir / "killed",
-        random.Random(0),
-    )
+    flags = small_flags(settings | {"train.save_seconds": 1}) + extra
+    folder, chance = workdir / "killed", random.Random(0)
     with training(workdir / "unbroken", flags) as process:
         finish(process)
     in_saves = 0
@@ -88,9 +99,8 @@ def kills(workdir: Path, extra: list[str]) -> None:
         print(f"kill {number + 1}: after step {logged_steps(folder)}{', during a save' * torn}", flush=True)
     with training(folder, flags) as process:
         finish(process)
-    killed, unbroken = Run.open(folder), Run.open(workdir / "unbroken")
-    bits, rows = stored_bits(killed), untimed([killed.summary, *killed.metrics()])
-    same = bits == stored_bits(unbroken), rows == untimed([unbroken.summary, *unbroken.metrics()])
+    (bits, rows), unbroken = outcome(folder), outcome(workdir / "unbroken")
+    same = bits == unbroken[0], rows == unbroken[1]
     print(f"{in_saves} kills during saves. {len(bits)} arrays equal: {same[0]}. {len(rows)} rows equal: {same[1]}.")
     sys.exit(not all(same))
 
@@ -117,7 +127,7 @@ def train_on(layout: str, folder: Path, flags: list[str]) -> list[float]:
 def devices(workdir: Path, extra: list[str]) -> None:
     """Trains on each layout, and then resumes each from its third step on the other two."""
     settings = {"data.source": "scenes:25", "train.steps": 6, "train.log_every": 1, "optimizer.learning_rate": 1e-4}
-    flags = tiny_flags(settings | {"train.save_seconds": 0, "train.keep": 6}) + extra
+    flags = small_flags(settings | {"train.save_seconds": 0, "train.keep": 6}) + extra
     losses = {layout: train_on(layout, workdir / layout, flags) for layout in ("one", "four", "hosts")}
     for first, second in itertools.permutations(list(losses), 2):
         folder = workdir / f"{first}_then_{second}"
@@ -146,7 +156,7 @@ def memory(workdir: Path, extra: list[str]) -> None:
     """Resident memory over 2,000 steps with 50 evaluations and frequent saves."""
     settings = {"data.source": "scenes:100", "train.steps": 2000, "train.evaluations": 50, "train.save_seconds": 5}
     folder, by_tenth = workdir / "run", {}
-    with training(folder, tiny_flags(settings | {"train.log_every": 10}) + extra) as process:
+    with training(folder, small_flags(settings | {"train.log_every": 10}) + extra) as process:
         while process.poll() is None:
             if 0 < (step := logged_steps(folder)) < 2000:
                 by_tenth.setdefault(step // 200, []).append(psutil.Process(process.pid).memory_info().rss / 2**20)

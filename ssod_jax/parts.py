@@ -1,6 +1,7 @@
 """All that a user's own part, or training loop, needs from the package. docs/extending.md shows how they fit."""
 
 from ssod_jax import boxes
+from ssod_jax.config.overrides import flatten
 from ssod_jax.config.presets import box_config
 from ssod_jax.data.augment import View
 from ssod_jax.data.pipeline import Batches
@@ -43,6 +44,7 @@ __all__ = [
     "box_settings",
     "boxes",
     "build_detector",
+    "flatten",
     "open_dataset",
     "predictor_of",
     "resolve",

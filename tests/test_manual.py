@@ -23,7 +23,7 @@ from ssod_jax.config.presets import PRESETS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"^(?:\s*(?:\w+=\S+|srun|exec))*\s*ssod (.*?)&?$", re.MULTILINE)
+COMMAND = re.compile(r"^(?:\s*(?:\w+=\S+|srun|--\S+))*\s*ssod (.*?)&?$", re.MULTILINE)
 FILE_NAME = re.compile(r"# (\w+\.py)")
 SCALED_DOWN = {r"steps=\d+": "steps=2", r"\$SLURM_ARRAY_TASK_ID": "0", "/shared/": "shared/"}
 SHORT = {"train.steps": 2, "train.evaluations": 1}

@@ -25,5 +25,7 @@ def test_a_stopped_and_resumed_run_is_one_record(tmp_path, monkeypatch):
     (record,) = client.search_runs([client.get_experiment_by_name("ssod").experiment_id])
     assert (record.info.status, record.data.params["model.backbone"]) == ("FINISHED", "resnet10")
     losses = [(row["step"], row["train/loss"]) for row in run.metrics() if "train/loss" in row]
-    assert sorted((one.step, one.value) for one in client.get_metric_history(record.info.run_id, "train/loss")) == losses
+    assert (
+        sorted((one.step, one.value) for one in client.get_metric_history(record.info.run_id, "train/loss")) == losses
+    )
     assert "step4/0.jpg" in [file.path for file in client.list_artifacts(record.info.run_id, "step4")]

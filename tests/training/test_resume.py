@@ -1,5 +1,6 @@
 """A run that is killed, stopped or starved of disk ends as an unbroken one does."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -20,6 +21,7 @@ from tiny_a3net import tiny_a3net_config
 from unbroken import stored_bits, untimed
 
 from ssod_jax import UserError, train
+from ssod_jax.backend.devices import Layout
 from ssod_jax.cli import main
 from ssod_jax.runs.checkpoints import CheckpointManager, Checkpoints
 from ssod_jax.runs.lock import Busy
@@ -206,6 +208,20 @@ def test_nothing_compiles_after_the_first_validation_of_a_resumed_run(tmp_path, 
         train(tiny_config(SETTINGS), tmp_path)
     assert any("Compiling" in message for message in seen)
     assert not [message for message in caplog.messages if "Compiling" in message]
+
+
+def test_fifty_validations_leave_memory_flat(unbroken):
+    def held():
+        gc.collect()
+        return len(jax.live_arrays()), len(gc.get_objects())
+
+    validation = Validation(unbroken.detector, unbroken.training_splits()[1], 0, 4, Layout(jax.devices()))
+    weights = unbroken.variables()
+    validation(0, weights)
+    arrays, objects = held()
+    for step in range(50):
+        validation(step, weights)
+    assert held()[0] <= arrays and held()[1] < objects + 1000
 
 
 def test_a_full_disk_is_reported_and_spares_the_previous_checkpoint(tmp_path):
