@@ -36,12 +36,18 @@ def _explained(problem: str) -> Iterator[None]:
         raise UserError(f"{problem}: {textwrap.shorten(cause, 600)}") from error
 
 
+class _OrbaxManager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """Orbax would ask JAX's pre-emption service, which a job turns off so that the loop gets SIGTERM."""
+        return False
+
+
 class CheckpointManager:
     """One folder of checkpoints, named by step. A save runs in the background, and appears whole or not at all."""
 
     def __init__(self, folder: Path, keep: int = 1) -> None:
         self.folder, self.keep = folder.resolve(), keep
-        self._manager: ocp.CheckpointManager | None = None
+        self._manager: _OrbaxManager | None = None
         self._unsaved = f"Could not save in {self.folder}, whose earlier checkpoint is unharmed"
 
     @property
@@ -54,7 +60,7 @@ class CheckpointManager:
             options = ocp.CheckpointManagerOptions(max_to_keep=self.keep, cleanup_tmp_directories=True)
             handlers: dict[str, Any] = {"record": ocp.JsonCheckpointHandler()}
             handlers |= {name: ocp.PyTreeCheckpointHandler(save_concurrent_gb=WRITING_GB) for name in trees}
-            self._manager = ocp.CheckpointManager(self.folder, options=options, item_handlers=handlers)
+            self._manager = _OrbaxManager(self.folder, options=options, item_handlers=handlers)
         release_freed_memory()
         items = {name: ocp.args.PyTreeSave(tree) for name, tree in trees.items()}
         with _explained(self._unsaved):
