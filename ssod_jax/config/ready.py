@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
 from ssod_jax.errors import UserError
 
 FOLDER, SUFFIX = Path(__file__).parents[1] / "ready", ".safetensors"
@@ -30,6 +28,8 @@ def run_file(run: Path, name: str) -> bytes | None:
     """One of the files of a run's folder or of a packed run, if it has it."""
     if not is_packed(run):
         return (run / name).read_bytes() if (run / name).is_file() else None
+    from safetensors import SafetensorError, safe_open  # Not at the top, since exported files run without it.
+
     try:
         with safe_open(run, "numpy") as file:
             text = (file.metadata() or {}).get(name)
