@@ -236,6 +236,7 @@ def test_exported_files_need_only_the_documented_packages(tmp_path):
     script = """
 import os, sys
 sys.modules.update(dict.fromkeys("jax jaxlib flax grain optax orbax onnx rich scipy ml_collections matplotlib".split()))
+sys.modules["safetensors"] = None
 os.environ.pop("ORT_DISABLE_TELEMETRY")
 import ssod_jax
 from ssod_jax.cli import main

@@ -27,6 +27,8 @@ from ssod_jax.exporting.simplify import rewrite, with_shapes
 from ssod_jax.exporting.trace import trace
 from ssod_jax.inference.onnx import OnnxNetwork
 from ssod_jax.nn.kernels.compute import PORTABLE
+from ssod_jax.runs.packing import pack
+from ssod_jax.runs.run import ReadyRun
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +150,18 @@ def test_only_int8_needs_the_dataset_and_settings_go_into_the_file(trained_run, 
     assert record["difference"]["score"] < 1e-4 and record["bytes"] == target.stat().st_size
     spec = ssod_jax.load(target).spec
     assert (spec.threshold, spec.only, spec.max_detections) == (0.125, (name,), 7)
+
+
+def test_a_packed_run_exports_with_nms_inside(trained_run, traced_once, tmp_path):
+    pack(trained_run, packed := tmp_path / "packed.safetensors")
+    with pytest.MonkeyPatch.context() as patch:  # The traced graph holds the weights from before their rounding.
+        patch.setattr(ReadyRun, "restore", lambda *_: trained_run.restore())
+        ssod_jax.export(packed, tmp_path / "final.onnx", nms=True, threshold=0.1)
+    image = trained_run.training_splits()[0][1].image.read()[:, 7:]
+    boxes, _, labels, (count,) = OnnxNetwork(tmp_path / "final.onnx", 1).loaded().run(None, {"images": image[None]})
+    expected = trained_run.predictor()(image, threshold=0.1)
+    assert count and labels[0, :count].tolist() == expected.labels.tolist()
+    np.testing.assert_allclose(boxes[0, :count], expected.boxes, atol=0.01)
 
 
 def test_the_file_knows_the_images_that_it_trained_on(exported, tmp_path):
