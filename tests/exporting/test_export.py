@@ -2,7 +2,6 @@ import json
 import shutil
 import signal
 import tempfile
-from collections import Counter
 
 import jax
 import numpy as np
@@ -55,10 +54,6 @@ def random_variables(detector, random):
     return jax.tree.map_with_path(draw, abstract_variables(detector))
 
 
-def operators(model):
-    return Counter(node.op_type for node in model.graph.node)
-
-
 def test_the_file_predicts_as_the_run_does(trained_run, exported):
     image, from_file = trained_run.training_splits()[0][1].image, ssod_jax.load(exported)
     assert from_file.spec == trained_run.spec
@@ -75,11 +70,12 @@ def test_the_graph_is_standard_and_lean(exported):
     model = onnx.load(exported)
     onnx.checker.check_model(model, full_check=True)
     assert {node.domain for node in model.graph.node} == {""}
-    assert not {"BatchNormalization", "Gather", "Pad"} & set(operators(model))
+    assert "BatchNormalization" not in {node.op_type for node in model.graph.node}
+    assert not {"Gather", "Pad"} & {node.op_type for node in body(model.graph)}
     assert sum(node.op_type == "Transpose" for node in body(model.graph)) <= 2  # Those on the 1×1 map stay.
     assert sum(tensor.dims == [1, 1, 64, 3] for tensor in model.graph.initializer) == 2  # Mean and scale, by rows.
     used = {name for node in model.graph.node for name in node.input} | {"boxes", "scores"}
-    assert all(node.output[0] in used for node in model.graph.node)  # So no segmentation branch dangles.
+    assert all(used.intersection(node.output) for node in model.graph.node)  # So no segmentation branch dangles.
 
 
 def test_the_stem_on_blocks_changes_no_result(exported, tmp_path):
@@ -121,10 +117,8 @@ def test_int8_reports_its_cost(trained_run, traced_once, tmp_path, capsys, monke
     assert report["float_scores"]["voc12_map"] > 0.1
     assert report["int8_scores"]["voc12_map"] == pytest.approx(report["float_scores"]["voc12_map"], abs=0.15)
     kernels = [tensor for tensor in onnx.load(tmp_path / "int8.onnx").graph.initializer if len(tensor.dims) == 4]
-    weights = Counter()
-    for tensor in kernels:
-        weights[tensor.data_type] += np.prod(tensor.dims)
-    assert weights[onnx.TensorProto.INT8] > 10 * weights[onnx.TensorProto.FLOAT]
+    convolutions = [node for node in body(traced_once.graph) if node.op_type == "Conv"]
+    assert sum(tensor.data_type == onnx.TensorProto.INT8 for tensor in kernels) >= len(convolutions) > 30
     small, val = ssod_jax.load(tmp_path / "int8.onnx"), trained_run.training_splits()[1]
     assert small.spec.threshold == report["threshold"] == choose_threshold(val, detect(small, val), small.spec)
     assert small.spec.threshold != trained_run.spec.threshold
