@@ -45,6 +45,11 @@ class Refined(Aligned):
     detail: bool = True
     """Whether the second look also sees the backbone's finest map."""
     jitter: float = 0.0
+    """In training each edge is first moved at random by about this share of the box, as if the image were unseen."""
+    trust: float = 0.5
+    """The second look's weight in the geometric mean of the two scores."""
+    voting: float = 0.0
+    """If set, each box becomes a mean of those like it, weighted by this power of their scores' agreement."""
 
     ranked = True
 
@@ -93,5 +98,10 @@ class Refined(Aligned):
         }
 
     def decode(self, outputs: RefinedOutputs, grid: Grid) -> dict[str, Array]:  # type: ignore[override]
-        scores = jnp.sqrt(jax.nn.sigmoid(outputs.first_logits) * jax.nn.sigmoid(outputs.logits))
-        return {"boxes": outputs.boxes, "scores": scores}
+        first, second = jax.nn.sigmoid(outputs.first_logits), jax.nn.sigmoid(outputs.logits)
+        boxes, scores = outputs.boxes, first ** (1 - self.trust) * second**self.trust
+        if self.voting:
+            weights = (scores @ scores.swapaxes(1, 2)) ** self.voting * pairwise_iou(boxes, boxes) ** 4
+            weights += 1e-20 * np.eye(boxes.shape[1], dtype=np.float32)
+            boxes = jnp.matmul(weights, boxes, precision="highest") / weights.sum(axis=-1, keepdims=True)
+        return {"boxes": boxes, "scores": scores}
