@@ -25,6 +25,7 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
         "predict.tile_overlap": 0.25,
     },
     "adamw": {"optimizer.adamw.b1": 0.9, "optimizer.adamw.b2": 0.999},
+    "aligned": {"head.aligned.cells": 6},
     "mobilenetv4_small": {"backbone.mobilenetv4_small.frozen_entry": False},
 }
 """For each key added since format 1, the value that keeps an earlier run's behaviour. It is rarely the default."""
@@ -32,6 +33,6 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
 
 def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config, by dotted key, with every key that it is too old to have."""
-    parts = stored.get("detector", ""), stored.get("model.backbone", ""), stored.get("optimizer.name", "adamw")
-    groups = ("every detector", *parts)
+    parts = (stored.get(key, "") for key in ("detector", "model.backbone", "model.head"))
+    groups = ("every detector", *parts, stored.get("optimizer.name", "adamw"))
     return {key: value for group in groups for key, value in ADDED_KEYS.get(group, {}).items()} | dict(stored)

@@ -8,9 +8,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from ssod_jax.backend import devices
-from ssod_jax.config.overrides import differences, flatten
+from ssod_jax.config.overrides import differences, flatten, unflatten
 from ssod_jax.data.splits import fingerprint
 from ssod_jax.errors import UserError
+from ssod_jax.registry import drop_unchosen_settings, with_part_settings
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.lock import Busy, hold
 from ssod_jax.runs.logs import read_metrics
@@ -55,7 +56,9 @@ def manifest_for(
     if stored_config(folder) is None:
         return manifest
     stored = read_manifest(folder)
-    changed = differences(flatten(stored.config), manifest.config)
+    # A setting that one of its parts has gained since takes its default, as it does when the run is opened.
+    before = drop_unchosen_settings(with_part_settings(unflatten(stored.config)))
+    changed = differences(flatten(before), manifest.config)
     changes = [text for key, text in changed.items() if key not in FREE_TO_CHANGE]
     if not changes and (stored.fingerprint, stored.classes) != (data, classes):
         changes = ["the dataset's images or labels have changed"]

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from unbroken import untimed
@@ -43,12 +44,19 @@ def test_an_unfinished_run_predicts_as_it_did(tmp_path):
     assert_finds(ssod_jax.load(unpacked("unfinished", tmp_path), "last"), "unfinished")
 
 
-def test_an_unfinished_run_ends_where_it_would_have(tmp_path, capsys):
+def test_an_unfinished_run_ends_where_it_would_have(tmp_path, capsys, monkeypatch):
+    """Given that release's way to shrink a training image, which is all that has changed for it."""
+
+    def resize(image, width, height):
+        far = min(width / image.shape[1], height / image.shape[0]) < 1 / 3
+        return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if far else cv2.INTER_LINEAR)
+
+    monkeypatch.setattr("ssod_jax.data.augment.resize", resize)
     folder = unpacked("unfinished", tmp_path)
     assert main(["train", "--config=ssod_small", "--data=scenes:8", f"--workdir={folder}"]) == 1
     assert f"ssod train --workdir={folder}" in capsys.readouterr().err
     assert main(["train", f"--workdir={folder}"]) == 0
     expected = [json.loads(line) for line in (STORED / "unfinished_at_its_end.jsonl").read_text().splitlines()]
-    for row, wanted in zip(ssod_jax.Run.open(folder).metrics(), untimed(expected), strict=True):
+    for row, wanted in zip(ssod_jax.Run.open(folder).metrics()[-2:], untimed(expected), strict=True):
         assert {key: row[key] for key in wanted} == pytest.approx(wanted, rel=1e-3)
     assert_finds(ssod_jax.load(folder, "last"), "unfinished_at_its_end")

@@ -37,7 +37,7 @@ def test_a_write_that_fails_is_an_error(trained_run, tmp_path, writer):
     try:
         writer.on_start(Run(tmp_path, trained_run.config, trained_run.classes), 0)
         with pytest.raises(UserError, match=r"Could not write to .* File too large"):
-            for step in range(2000):
+            for step in range(20_000):
                 Callbacks([writer]).on_log(step, 0, "train", {"loss": 1.0})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

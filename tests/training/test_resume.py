@@ -23,6 +23,7 @@ from unbroken import stored_bits, untimed
 from ssod_jax import UserError, train
 from ssod_jax.backend.devices import Layout
 from ssod_jax.cli import main
+from ssod_jax.registry import OPTIMIZERS
 from ssod_jax.runs.checkpoints import CheckpointManager, Checkpoints
 from ssod_jax.runs.lock import Busy
 from ssod_jax.runs.logs import read_metrics
@@ -273,6 +274,14 @@ def test_the_log_drops_torn_and_repeated_rows_and_stays_valid_json(tmp_path):
 def test_a_folder_refuses_another_config_or_dataset(unbroken, change, message):
     with pytest.raises(UserError, match=message):
         train(tiny_config(SETTINGS | change), unbroken.path)
+
+
+def test_a_run_is_the_same_run_after_one_of_its_parts_gains_a_setting(unbroken, tmp_path, monkeypatch):
+    def adamw(learning_rate, b1=0.9, b2=0.999, novelty=3):
+        raise NotImplementedError
+
+    monkeypatch.setitem(OPTIMIZERS.factories, "adamw", adamw)
+    assert main(["train", f"--workdir={shutil.copytree(unbroken.path, tmp_path / 'run')}"]) == 0
 
 
 def test_a_false_start_leaves_the_folder_free(tmp_path, before_step):
