@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from tiny import tiny_config
 
+from ssod_jax.data import samples
+from ssod_jax.data.augment import crop as cropped
 from ssod_jax.data.augment import fill_boxes
 from ssod_jax.data.pipeline import Batches
 from ssod_jax.data.samples import BoxSampler
@@ -68,6 +70,25 @@ def test_without_augmentation_a_view_is_what_prediction_sees(resize, box):
     view = view_of(red_box(), plain)
     np.testing.assert_allclose(view.boxes, [box], rtol=1e-6)
     np.testing.assert_array_equal(view.image, plain.takes.prepare(red_box().image.read()))
+
+
+@pytest.mark.parametrize(("least_visible", "kept"), [(0.0, False), (0.25, True), (0.35, False)])
+def test_an_object_whose_centre_is_cut_off_stays_if_enough_of_it_shows(least_visible, kept):
+    view = cropped(red_box(), np.array([50.0, 0, 120, 90]), 70, 90, least_visible)  # It shows 15 of 50 columns.
+    assert view.boxes.tolist() == [[0, 20, 15, 60]] * kept
+
+
+@pytest.mark.parametrize("size", [32, 96], ids=["shrunk", "whole"])
+def test_samples_are_the_same_whether_pixels_are_kept_or_not(size, monkeypatch):
+    noise, reads = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8), []
+    example, drawn = replace(red_box(), image=Pixels(noise)), {}
+    monkeypatch.setattr(example.image, "read", lambda: reads.append(samples.CACHE_MB) or noise.copy())
+    for megabytes in 0, 1:
+        monkeypatch.setattr(samples, "CACHE_MB", megabytes)
+        sampler = BoxSampler([example], augmentation(size=size, resize="fit"), (4, 4))
+        drawn[megabytes] = [sampler.sample(0, np.random.default_rng(seed)) for seed in range(5)]
+    np.testing.assert_equal(drawn[0], drawn[1])
+    assert reads == [0] * 5 + [1]
 
 
 def test_smaller_boxes_are_filled_on_top():

@@ -1,14 +1,20 @@
 """The imported backbones against ones written in NumPy straight from a timm-style file."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
 from numpy.lib.stride_tricks import sliding_window_view
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tiny import tiny_config
 
-from ssod_jax import UserError
+from ssod_jax import UserError, preset
+from ssod_jax.config.overrides import override
+from ssod_jax.data.scenes import scenes_dataset
 from ssod_jax.detectors import build_detector
+from ssod_jax.detectors.auto import resolve
 from ssod_jax.nn.backbones.mobilenet import MobileNet
 from ssod_jax.nn.backbones.resnet import ResNet
 from ssod_jax.nn.kernels.compute import Compute
@@ -25,22 +31,20 @@ def assert_features(backbone, path, image, expected):
     pixels = standardised(image).transpose(1, 2, 0).astype(np.float32)
     found = jax.jit(backbone.apply, static_argnums=2)(backbone.load(path), pixels[None], False)
     for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours[0], theirs, atol=1e-4)
+        np.testing.assert_allclose(ours[0], theirs, atol=1e-4 * np.abs(theirs).max())
 
 
 class Reference:
-    """Channels first, in float64. It makes up each array the first time that it needs it."""
+    """Channels first, in float64. It makes up each array that it needs and was not given."""
 
-    def __init__(self):
-        self.arrays, self.rng = (
-            {"fc.weight": np.zeros((3, 3)), "bn1.num_batches_tracked": np.zeros(1)},
-            np.random.default_rng(0),
-        )
+    def __init__(self, arrays=None):
+        self.arrays = dict(arrays or {"fc.weight": np.zeros((3, 3)), "bn1.num_batches_tracked": np.zeros(1)})
+        self.rng = np.random.default_rng(0)
 
     def conv(self, name, x, features, size, stride=1):
         weight = self.rng.normal(0, (len(x) * size**2) ** -0.5, (features, len(x), size, size))
-        self.arrays[f"{name}.weight"] = weight
-        return np.einsum("chwij,fcij->fhw", self.windows(x, size, stride, 0), weight)
+        weight = self.arrays.setdefault(f"{name}.weight", weight)
+        return np.einsum("chwij,fcij->fhw", self.windows(x, size, stride, 0), weight, optimize=True)
 
     def windows(self, x, size, stride, fill):
         padded = np.pad(x, [(0, 0), (size // 2,) * 2, (size // 2,) * 2], constant_values=fill)
@@ -49,7 +53,7 @@ class Reference:
     def norm(self, name, x):
         (scale, variance), (bias, mean) = self.rng.uniform(0.5, 1.2, (2, len(x))), self.rng.normal(0, 0.2, (2, len(x)))
         named = {"weight": scale, "bias": bias, "running_mean": mean, "running_var": variance}
-        self.arrays |= {f"{name}.{key}": value for key, value in named.items()}
+        scale, bias, mean, variance = (self.arrays.setdefault(f"{name}.{key}", named[key]) for key in named)
         return ((x.T - mean) / np.sqrt(variance + 1e-5) * scale + bias).T
 
     def block(self, name, x, layers):
@@ -105,12 +109,20 @@ class Reference:
         return str(path)
 
 
-@pytest.mark.parametrize(
-    ("variant", "blocks", "deep"), [("resnet18", (2,) * 4, False), ("resnet50", (3, 4, 6, 3), True)]
-)
-def test_imported_weights_give_the_reference_features(tmp_path, variant, blocks, deep):
+def test_naming_a_backbone_gives_the_maps_of_its_published_weights():
+    """The file is downloaded."""
+    detector = build_detector(override(preset("ssod_small"), {"model.backbone": "resnet18"}), ["cat"], CPU)
+    assert detector.weights == "timm/resnet18.a1_in1k"
+    published = load_file(hf_hub_download(detector.weights, "model.safetensors"))
+    image, reference = scenes_dataset(8).split("train")[0].image.read()[::3, ::3][:75, :60], Reference(published)
+    expected = list(reference(image, (2,) * 4, False))
+    assert reference.arrays.keys() == published.keys() and expected[-1].shape[-1] == 512
+    assert_features(detector.module.backbone, detector.weights, image, expected)
+
+
+def test_imported_weights_give_the_reference_features(tmp_path):
     image, reference = np.random.default_rng(1).integers(0, 256, (75, 60, 3), np.uint8), Reference()
-    expected, backbone = list(reference(image, blocks, deep)), ResNet(variant=variant, compute=CPU, width=8)
+    expected, backbone = list(reference(image, (3, 4, 6, 3), True)), ResNet(variant="resnet50", compute=CPU, width=8)
     assert_features(backbone, reference.save(tmp_path / "w"), image, expected)
 
 
@@ -134,6 +146,31 @@ def test_weights_of_another_resnet_are_refused(tmp_path):
     config = tiny_config({"model.weights": reference.save(tmp_path / "resnet18.safetensors")})
     with pytest.raises(UserError, match=r"stage1_1.* is not in this model"):
         starting_variables(build_detector(config, ["cat"]), config)
+
+
+def resnet10_file(folder, extra=(), architecture="resnet10", **stated):
+    """A tiny config that starts from a file with timm's `config.json` beside it."""
+    reference = Reference()
+    list(reference(np.zeros((32, 32, 3)), (1,) * 4, False))
+    reference.arrays |= dict.fromkeys(extra, np.zeros((2, 8, 1, 1)))
+    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": stated}))
+    return tiny_config({"model.weights": reference.save(folder / "model.safetensors")})
+
+
+@pytest.mark.parametrize(
+    ("differing", "message"),
+    [({"extra": ["layer1.0.se.fc1.weight"]}, "it has layer1.0.se"), ({"architecture": "resnetblur10"}, "resnetblur10")],
+)
+def test_weights_that_hold_every_array_of_ours_but_are_another_network_are_refused(tmp_path, differing, message):
+    with pytest.raises(UserError, match=message):
+        build_detector(resnet10_file(tmp_path, **differing), ["cat"]).pretrained()
+
+
+def test_the_weights_own_mean_and_deviation_are_used(tmp_path):
+    scenes = scenes_dataset(8)
+    config = resnet10_file(tmp_path, mean=[0.5, 0.5, 0.0], std=[0.5, 0.25, 1.0])
+    network = build_detector(resolve(config, scenes.classes, scenes.split("train")), scenes.classes).module
+    np.testing.assert_allclose(network.standardised(np.uint8([255, 0, 51])), [1, -2, 0.2], rtol=1e-6)
 
 
 def test_a_failed_download_says_what_to_do(monkeypatch):

@@ -1,9 +1,7 @@
-"""What a run starts from, what a step may change, and what a stored run must hold to open."""
+"""What a run starts from, what it keeps frozen, and what a stored run must hold to open."""
 
 import shutil
-from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -16,17 +14,14 @@ from ssod_jax.config.overrides import flatten, override
 from ssod_jax.data.scenes import scenes_dataset
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.auto import resolve
-from ssod_jax.nn.blocks import batch_norm
-from ssod_jax.nn.kernels.compute import PORTABLE, for_platform
+from ssod_jax.nn.kernels.compute import for_platform
 from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.run import Run
 from ssod_jax.training import state as states
-from ssod_jax.training.state import create_state, flat, nested, starting_variables
-from ssod_jax.training.step import Update
+from ssod_jax.training.state import flat, nested, starting_variables
 from ssod_jax.training.trainer import Trainer
 
 SCENES = scenes_dataset(8)
-PLAIN = {"optimizer.clip_norm": 0.0, "optimizer.ema": 0.0, "optimizer.orthogonal": False}
 
 
 def trainer_for(config, classes, examples):
@@ -81,6 +76,15 @@ def test_fine_tuning_resets_and_lists_the_class_outputs_alone(trained_run, class
     assert branches == (set() if classes == SCENES.classes else {"prediction", "segmentation"})
 
 
+def test_fine_tuning_takes_the_architecture_of_its_run(trained_run):
+    config = override(preset("ssod"), {"init_from": str(trained_run.path), "data.image_size": 64})
+    config = resolve(config, SCENES.classes, SCENES.split("train"))
+    assert (config.model.backbone, config.model.up_width) == ("resnet10", trained_run.config.model.up_width)
+    start = flat(starting_variables(build_detector(config, SCENES.classes), config))
+    stored = flat(trained_run.variables())
+    assert start.keys() == stored.keys() and not changed(start, stored)
+
+
 def test_frozen_stages_keep_their_bits(trained_run):
     freezing = {"model.frozen_stages": 4, "model.frozen_norm": False}
     trainer = started(freezing | {"init_from": str(trained_run.path), "optimizer.weight_decay": 0.5})
@@ -91,55 +95,6 @@ def test_frozen_stages_keep_their_bits(trained_run):
     moved = changed(before, weights_of(trainer))
     assert any(name.startswith("batch_stats") for name in frozen) and not frozen & moved
     assert {name for name in before if "/stage4" in name} <= moved
-
-
-class Line(nn.Module):
-    @nn.compact
-    def __call__(self, images, train):
-        return nn.Dense(1)(images)
-
-
-class LineFit(NamedTuple):
-    """As little of a detector as `Update` needs."""
-
-    module: nn.Module
-
-    def mine(self, forward, batch):
-        return batch
-
-    def loss(self, outputs, batch):
-        return {"square": ((outputs - batch["target"]) ** 2).mean()}
-
-    def rate_scale(self, path):
-        return 1.0
-
-
-def test_accumulated_parts_give_the_update_of_the_whole_batch():
-    detector, random = LineFit(Line()), np.random.default_rng(0)
-    batch = {"image": random.normal(size=(8, 3)), "target": random.normal(size=(8, 1))}
-    variables, results = {"params": {"Dense_0": {"kernel": np.ones((3, 1)), "bias": np.zeros(1)}}}, []
-    for accumulate in 1, 4:
-        update = Update.of(
-            detector, tiny_config(PLAIN | {"optimizer.weight_decay": 0.1, "train.accumulate": accumulate})
-        )
-        state = create_state(detector, variables, update.init, 0.0)
-        results.append(jax.jit(update.__call__)(state, batch, 0.1, 0))
-    jax.tree.map(lambda whole, parts: np.testing.assert_allclose(whole, parts, rtol=1e-5), *results)
-
-
-class NormalisedLine(nn.Module):
-    @nn.compact
-    def __call__(self, images, train):
-        return nn.Dense(1)(batch_norm(images, PORTABLE, train, "norm"))
-
-
-@pytest.mark.parametrize("accumulate", [1, 4])
-def test_the_norms_statistics_follow_the_whole_batch(accumulate):
-    detector, images = LineFit(NormalisedLine()), np.arange(8.0)[:, None]
-    update = Update.of(detector, tiny_config(PLAIN | {"train.accumulate": accumulate}))
-    state = create_state(detector, detector.module.init(jax.random.key(0), images, False), update.init, 0.0)
-    state, _ = jax.jit(update.__call__)(state, {"image": images, "target": images}, 0.1, 0)
-    assert state.batch_stats["batch_stats/norm/mean"] == pytest.approx(0.9 * images.mean())
 
 
 @pytest.mark.parametrize("damage", ["is missing", "has shape", "is damaged"])

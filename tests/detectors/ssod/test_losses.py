@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from tiny import tiny_config
 
+from ssod_jax.boxes import generalised_iou
 from ssod_jax.detectors import build_detector
-from ssod_jax.detectors.ssod.heads.aligned import assign
-from ssod_jax.detectors.ssod.heads.base import DenseOutputs
+from ssod_jax.detectors.ssod.heads.aligned import START_REACH, Aligned, assign
+from ssod_jax.detectors.ssod.heads.base import DenseOutputs, Grid
 from ssod_jax.detectors.ssod.heads.multibox import anchor_boxes, encode
 from ssod_jax.detectors.ssod.network import Outputs
 
@@ -100,6 +101,31 @@ def test_each_object_takes_its_best_aligned_cells():
     assert {i: owner[i] for i in np.flatnonzero(target)} == {i: n for i, (iou, n) in claims.items() if iou > 0}
     assert target[list(claims)] == pytest.approx([iou for iou, _ in claims.values()], rel=1e-4)
     assert set(owner[target > 0]) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        ([0, 0, 2, 2], 1),
+        ([0, 0, 1, 1], 1 / 4),
+        ([1, 1, 3, 3], 1 / 7 - 2 / 9),
+        ([2, 0, 4, 2], 0),
+        ([4, 4, 6, 6], -28 / 36),
+    ],
+)
+def test_giou_by_hand(other, expected):
+    assert generalised_iou(np.array([0.0, 0, 2, 2]), np.array(other, float)) == pytest.approx(expected)
+
+
+def test_the_aligned_loss_by_hand():
+    """Each of four cells predicts its own square, and 3/4 for both classes. The object holds the upper two centres."""
+    logits, offsets = np.full((2, 4, 2), math.log(3)), np.full((2, 4, 4), math.log(0.5 / START_REACH))
+    batch = {"boxes": np.float32([[[0, 0, 14, 6]]] * 2), "labels": np.int32([[1]] * 2)}
+    terms = jax.jit(Aligned(num_classes=2).loss)(DenseOutputs(logits, offsets), batch, Grid(16, 16, (8,)))
+    left, right = 48 / 100, 36 / 112  # Their IoUs, which are their targets. Their hulls hold 112 and 128 pixels.
+    misfit = left * (1 - left + 12 / 112) + right * (1 - right + 16 / 128)
+    assert terms["box_loss"] == pytest.approx(misfit / (left + right), rel=1e-5)
+    assert terms["class_loss"] == pytest.approx(8 * math.log(4) / (left + right) - math.log(3), rel=1e-5)
 
 
 @pytest.mark.parametrize("head", ["multibox", "aligned"])
