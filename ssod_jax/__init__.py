@@ -27,7 +27,13 @@ def __getattr__(name: str) -> Any:
 
 
 def preset(name: str = "ssod_small") -> ConfigDict:
-    """A fresh config to adjust and pass to `train`."""
+    """A fresh config to adjust and pass to `train`.
+
+    >>> config = preset("ssod_small")
+    >>> config.model.backbone, config.train.minutes = "resnet18", 5
+    >>> config.train.minutes
+    5.0
+    """
     from ssod_jax.config.presets import preset
 
     return preset(name)

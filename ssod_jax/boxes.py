@@ -36,7 +36,11 @@ def intersection(a: Float[AnyArray, "... 4"], b: Float[AnyArray, "... 4"]) -> Fl
 
 
 def iou(a: Float[AnyArray, "... 4"], b: Float[AnyArray, "... 4"]) -> Float[AnyArray, "..."]:
-    """Intersection over union, box by box."""
+    """Intersection over union, box by box.
+
+    >>> iou(np.array([0, 0, 2, 2]), np.array([[0, 0, 2, 1], [2, 0, 4, 2]])).tolist()
+    [0.5, 0.0]
+    """
     shared = intersection(a, b)
     return shared / a.__array_namespace__().maximum(area(a) + area(b) - shared, TINY)
 
@@ -46,7 +50,12 @@ def pairwise_iou(a: Float[AnyArray, "... n 4"], b: Float[AnyArray, "... m 4"]) -
 
 
 def generalised_iou(a: Float[AnyArray, "... 4"], b: Float[AnyArray, "... 4"]) -> Float[AnyArray, "..."]:
-    """IoU less the share of the enclosing box that neither covers, so that disjoint boxes still have a gradient."""
+    """IoU less the share of the enclosing box that neither covers, so that disjoint boxes still have a gradient
+    (Rezatofighi et al., 2019).
+
+    >>> float(generalised_iou(np.array([0, 0, 1, 1]), np.array([3, 0, 4, 1])))
+    -0.5
+    """
     xp = a.__array_namespace__()
     union = area(a) + area(b) - intersection(a, b)
     hull = xp.maximum(a[..., 2:], b[..., 2:]) - xp.minimum(a[..., :2], b[..., :2])

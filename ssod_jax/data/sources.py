@@ -32,6 +32,10 @@ def open_dataset(
         masks: a folder of PNG label maps, or a COCO file, with more masks for the images of `train_split`.
         train_split: only says where `masks` go.
         lenient: `classes` were chosen for another dataset, so those that this one lacks are skipped.
+
+    >>> dataset = open_dataset("scenes:8", classes=["star", "round=ellipse"])
+    >>> dataset.classes, len(dataset.split("train"))
+    (('star', 'round'), 8)
     """
     dataset, findings = examine(source, classes=classes, masks=masks, train_split=train_split, lenient=lenient)
     findings.raise_problems()

@@ -14,7 +14,17 @@ if TYPE_CHECKING:
 
 
 def build_detector(config: ConfigDict, classes: Sequence[str], compute: Compute | None = None) -> Detector:
-    """Without `compute`, the detector is set up for prediction on this platform."""
+    """Without `compute`, the detector is set up for prediction on this platform.
+
+    >>> import jax, numpy as np, ssod_jax
+    >>> detector = build_detector(ssod_jax.preset("ssod_small"), ["cat", "dog"])
+    >>> images = np.zeros((1, 64, 64, 3), np.uint8)
+    >>> outputs, variables = jax.eval_shape(detector.module.init_with_output, jax.random.key(0), images)
+    >>> sorted(variables["params"])
+    ['backbone', 'hourglass', 'prediction', 'segmentation']
+    >>> {name: array.shape[-1] for name, array in jax.eval_shape(detector.decode, outputs).items()}
+    {'boxes': 4, 'scores': 2}
+    """
     import msgspec
 
     from ssod_jax.data.depth import checked_pixel_range

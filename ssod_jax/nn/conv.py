@@ -63,6 +63,10 @@ def space_to_depth(x: Float[AnyArray, "b h w c"], height: int, width: int) -> Fl
     """Lays each block of pixels along the last axis, row by row, and drops what is left over at the edges.
 
     Done to an input and to its kernel, it gives the same convolution with a smaller stride over more channels.
+
+    >>> import numpy as np
+    >>> space_to_depth(np.arange(8).reshape(1, 2, 4, 1), 2, 2).tolist()
+    [[[[0, 1, 4, 5], [2, 3, 6, 7]]]]
     """
     batch, rows, columns = len(x), x.shape[1] // height, x.shape[2] // width
     x = x[:, : rows * height, : columns * width].reshape(batch, rows, height, columns, -1)
