@@ -1,6 +1,6 @@
 """An augmentation: cutout (DeVries and Taylor, 2017) paints squares over the image.
 
-ssod inspect scenes --config=examples/cutout.py --sheet=cutout.jpg
+ssod inspect --data=scenes --config=examples/cutout.py --sheet=cutout.jpg
 ssod train --config=examples/cutout.py --workdir=runs/cutout --config.augmentation.cutout.holes=5
 """
 

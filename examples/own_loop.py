@@ -10,7 +10,7 @@ import optax
 from flax.traverse_util import path_aware_map
 from ml_collections import ConfigDict
 
-from ssod_jax import parts, preset
+from ssod_jax import configure_process, parts, preset
 
 
 def train(config: ConfigDict, source: str, steps: int) -> dict[str, float]:
@@ -51,4 +51,5 @@ def train(config: ConfigDict, source: str, steps: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    configure_process()
     print(train(preset("ssod_small"), sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 300))

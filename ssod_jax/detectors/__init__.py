@@ -27,11 +27,13 @@ def build_detector(config: ConfigDict, classes: Sequence[str], compute: Compute 
     """
     import msgspec
 
+    from ssod_jax.backend import compiling
     from ssod_jax.data.depth import checked_pixel_range
     from ssod_jax.detectors.auto import without_data
     from ssod_jax.nn.kernels.compute import for_platform
     from ssod_jax.registry import DETECTORS
 
+    compiling.start()
     compute = compute or for_platform(config.train.precision, training=False)
     detector = DETECTORS.chosen(config)(config=without_data(config), classes=tuple(classes), compute=compute)
     pixel_range = checked_pixel_range(config.data.pixel_range)

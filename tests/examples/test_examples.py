@@ -1,6 +1,8 @@
 """The files of `examples/`, run from another folder. The six small parts share one network, which compiles once."""
 
 import json
+import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from tiny import tiny_config
 from unbroken import stored_bits, untimed
 
 import ssod_jax
-from ssod_jax.cli import main
+from ssod_jax.cli import main, parse
 from ssod_jax.config.overrides import flatten, load_config, load_module, override
 from ssod_jax.data.scenes import scenes_dataset
 from ssod_jax.parts import CALLBACKS, DETECTORS, Callback, build_detector
@@ -64,7 +66,15 @@ def run(configs, tmp_path_factory):
 def test_each_config_chooses_its_part(configs, name):
     key, value = CHOICES[name]
     assert configs[name][key] == value
-    check_config(configs[name])
+
+
+@pytest.mark.parametrize("name", [*CHOICES, FAMILY.stem])
+def test_the_commands_that_an_example_shows_are_valid(name):
+    path = EXAMPLES / f"{name}.py"
+    commands = [parse(shlex.split(line)) for line in re.findall(r"^ssod (.*)", path.read_text(), re.MULTILINE)]
+    assert {args.config for args in commands} == {f"examples/{name}.py"}
+    for args in commands:
+        check_config(override(load_config(path), args.overrides))
 
 
 def test_a_run_stores_and_uses_the_settings_of_its_own_parts(run):
