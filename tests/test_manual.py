@@ -122,3 +122,10 @@ def test_links_and_named_files_exist(page):
             assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
     for name in re.findall(r"\b(?:benchmarks|configs|experiments|tests)/[\w/]+\.(?:py|txt)", text):
         assert (ROOT / name).exists(), name
+
+
+def test_nothing_installs_this_package_by_its_name():
+    """The name is not ours on PyPI."""
+    by_name = re.compile(r"""pip install [^\n`#]*?(?<![/\w])ssod[-_]jax(?:\[[\w,-]+\])?(?:['"`]|$)""", re.MULTILINE)
+    assert by_name.search("pip install -U 'ssod-jax[tfds]'")
+    assert not [path for path in (*PAGES, *ROOT.glob("ssod_jax/**/*.py")) if by_name.search(path.read_text())]
