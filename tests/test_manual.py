@@ -106,7 +106,7 @@ def test_the_page_runs(page, desk, tmp_path, monkeypatch):
             Path(named[1]).write_text(text)
     for kind, text in blocks(page):
         if kind == "python":
-            exec(text, {"config": ssod_jax.preset(), "frames": ["street.jpg"] * 3})
+            exec(text, {"config": ssod_jax.preset()})
         for words in commands(text):
             run_command(words)
 

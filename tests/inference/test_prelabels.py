@@ -4,6 +4,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from halves import HALVES, red_left, save, write_model, write_video
+from label_files import voc_folder
 from msgspec.structs import replace
 from pycocotools.coco import COCO
 
@@ -47,6 +48,16 @@ def test_our_readers_get_back_every_image_and_box(tmp_path, format):
         assert (example.image.read()[5, 2, 0] > 200) == bool(expected)
     marked = [path for path in (tmp_path / "out").rglob("*.*") if b"model-labelled" in path.read_bytes()]
     assert len(marked) > 1  # The labels say so, and not only the README.
+
+
+def test_joined_to_a_dataset_they_are_only_trained_on(tmp_path):
+    prelabel("yolo")
+    voc_folder(tmp_path / "mine", {"train": "a", "val": "b"})
+    dataset, findings = examine("mine+out")
+    assert not findings.problems and {name: len(part) for name, part in dataset.splits.items()} == {
+        "train": 7,
+        "val": 1,
+    }
 
 
 def test_pycocotools_opens_them():
