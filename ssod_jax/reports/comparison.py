@@ -8,7 +8,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from ssod_jax.config.overrides import flatten
-from ssod_jax.config.ready import FOLDER, SUFFIX
+from ssod_jax.config.ready import FOLDER
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.names import LOSS, class_metric_name, direction, metric_name, percent
 from ssod_jax.evaluation.request import summaries_on_same_images
@@ -27,9 +27,9 @@ def _named(paths: Sequence[Path]) -> dict[str, Run]:
     runs = list({(run := Run.open(path)).path: run for path in paths}.values())
     if not 2 <= len(runs) <= len(page.COLOURS):
         raise UserError(f"A comparison takes from 2 to {len(page.COLOURS)} different runs, not {len(runs)}.")
-    places = [Path(run.path.name).absolute() if run.path.parent == FOLDER.resolve() else run.path for run in runs]
+    places = [Path(run.path.stem).absolute() if run.path.parent == FOLDER.resolve() else run.path for run in runs]
     shared = os.path.commonpath([place.parent for place in places])
-    return {str(place.relative_to(shared)).removesuffix(SUFFIX): run for place, run in zip(places, runs, strict=True)}
+    return {str(place.relative_to(shared)): run for place, run in zip(places, runs, strict=True)}
 
 
 def _row(title: str, key: str, values: Sequence[float | None]) -> list[str]:

@@ -10,7 +10,7 @@ from ssod_jax.boxes import centres, sizes
 from ssod_jax.evaluation.metrics.matching import Matches
 from ssod_jax.evaluation.models import positions, relabel_mask
 from ssod_jax.inference.detections import Detections
-from ssod_jax.inference.drawing import colour, draw_boxes, draw_heat, draw_mask
+from ssod_jax.inference.drawing import draw_boxes, draw_heat, draw_mask
 from ssod_jax.types import Boxes, Example, Image
 
 RIGHT, WRONG, IGNORED = 0, 1, 2
@@ -18,6 +18,8 @@ RIGHT, WRONG, IGNORED = 0, 1, 2
 
 LEAST_VIEW, LEAST_CLOSE_UP = np.array([480, 360]), np.array([128, 128])
 MARGIN = 1.15
+LINE_WIDTH = 2
+"""Thicker than usual, since here the colour is the message."""
 
 
 def fitted(image: Image, width: int) -> tuple[Image, float]:
@@ -38,18 +40,10 @@ def _view(boxes: Boxes, example: Example, least: Int[np.ndarray, " 2"]) -> Int[n
     return np.append(corner, corner + size).round().astype(int)
 
 
-def _outline(canvas: Image, box: Float[np.ndarray, " 4"], fate: int) -> None:
-    """Thicker than usual, since here the colour is the message."""
-    x0, y0, x1, y1 = map(round, box)
-    cv2.rectangle(canvas, (x0, y0), (x1, y1), colour(fate), 2)
-
-
 def _draw(image: Image, boxes: Boxes, texts: Sequence[str], fates: Int[np.ndarray, " n"]) -> Image:
-    image = image.copy()
-    for row in np.argsort(fates == WRONG, kind="stable"):  # Mistakes go on top.
-        _outline(image, boxes[row], fates[row])
-        image = draw_boxes(image, boxes[[row]], fates[[row]], [texts[row]] * 3)
-    return image
+    """Hits go on top, since a wrong class often has the very same box."""
+    order = np.argsort(fates, kind="stable")
+    return draw_boxes(image, boxes[order], order, texts, line_width=LINE_WIDTH, colours=fates[order])
 
 
 def judged(example: Example, place: int, matches: Matches, classes: Sequence[str], width: int) -> dict[str, Image]:
@@ -72,8 +66,7 @@ def close_up(example: Example, box: Float[np.ndarray, " 4"], width: int) -> Imag
     """A false detection and its surroundings."""
     x0, y0, x1, y1 = _view(box[None], example, LEAST_CLOSE_UP)
     image, scale = fitted(example.image.read()[y0:y1, x0:x1], width)
-    _outline(image, (box - [x0, y0, x0, y0]) * scale, WRONG)
-    return image
+    return draw_boxes(image, (box[None] - [x0, y0, x0, y0]) * scale, np.array([WRONG]), None, line_width=LINE_WIDTH)
 
 
 def with_maps(example: Example, found: Detections, classes: Sequence[str], width: int) -> dict[str, Image]:
