@@ -63,21 +63,10 @@ def load(
         classes: the only classes to find. Their labels keep their numbers.
         config: new values for `data.image_size` and `predict.*`, by dotted key.
     """
-    from ssod_jax.config.ready import is_exported, located, ready_names
     from ssod_jax.inference.settings import narrowed
+    from ssod_jax.runs.opening import open_model
 
-    if is_exported(Path(model)):
-        if checkpoint != "best":
-            raise UserError(f"{model} holds one set of weights. Choose the checkpoint when exporting.")
-        from ssod_jax.inference.onnx import open_exported
-
-        predictor = open_exported(Path(model), config)
-    elif located(model).exists():
-        from ssod_jax.runs.run import Run
-
-        predictor = Run.open(model).adjusted(config or {}).predictor(checkpoint)
-    else:
-        raise UserError(f"No run folder or exported file at {model}. Ready-trained: {', '.join(ready_names())}.")
+    predictor = open_model(Path(model), checkpoint, config or {})
     predictor.spec = narrowed(predictor.spec, threshold, classes)
     return predictor
 

@@ -1,15 +1,12 @@
 """Evaluations from start to finish, as the commands and `ssod_jax.evaluate` ask for them."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import ssod_jax
 from ssod_jax.config.ready import is_exported
 from ssod_jax.data.sources import open_dataset
 from ssod_jax.errors import UserError
@@ -19,11 +16,10 @@ from ssod_jax.evaluation.summary import Summary
 from ssod_jax.evaluation.writers import default_folder, prepare_folder, save_evaluation
 from ssod_jax.inference.onnx import IMAGES_KEY, stored_metadata
 from ssod_jax.inference.predictor import Predictor
-from ssod_jax.inference.settings import class_names
+from ssod_jax.inference.settings import class_names, narrowed
 from ssod_jax.runs.manifest import SeenImages
-
-if TYPE_CHECKING:
-    from ssod_jax.runs.run import Run
+from ssod_jax.runs.opening import open_model
+from ssod_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +38,16 @@ class Request:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return ssod_jax.load(self.model, self.checkpoint, threshold=self.threshold, config=self.config)
+        predictor = open_model(self.model, self.checkpoint, self.config)
+        predictor.spec = narrowed(predictor.spec, self.threshold, None)
+        return predictor
 
     def images(self) -> tuple[str, Split]:
         """The dataset's source, and the images to score."""
         spec = self.predictor.spec
         classes = class_names(self.classes or (), (*spec.classes, *spec.selection))
         if not is_exported(self.model):
-            run = ssod_jax.Run.open(self.model)
+            run = Run.open(self.model)
             return run.source(self.source), run_split(run, self.source, self.split, classes)
         if not self.source:
             raise UserError("An exported file does not name its dataset. Give one with --data.")

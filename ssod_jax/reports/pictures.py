@@ -11,6 +11,7 @@ from ssod_jax.evaluation.metrics.matching import Matches
 from ssod_jax.evaluation.models import positions, relabel_mask
 from ssod_jax.inference.detections import Detections
 from ssod_jax.inference.drawing import draw_boxes, draw_heat, draw_mask
+from ssod_jax.inference.lettering import legible
 from ssod_jax.types import Boxes, Example, Image
 
 RIGHT, WRONG, IGNORED = 0, 1, 2
@@ -55,9 +56,9 @@ def judged(example: Example, place: int, matches: Matches, classes: Sequence[str
     true_boxes, found_boxes = ((table.boxes - [x0, y0, x0, y0]) * scale for table in (truth, found))
     true_fates = np.select([truth.ignored, matches.recalled[objects]], [IGNORED, RIGHT], WRONG)
     found_fates = np.select([matches.hit[detections], matches.false[detections]], [RIGHT, WRONG], IGNORED)
-    texts = [f"{classes[label]} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
+    texts = [f"{legible(classes, label)} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
     return {
-        "truth": _draw(image, true_boxes, [classes[label] for label in truth.labels], true_fates),
+        "truth": _draw(image, true_boxes, [legible(classes, label) for label in truth.labels], true_fates),
         "detections": _draw(image, found_boxes, texts, found_fates),
     }
 
@@ -76,7 +77,8 @@ def with_maps(example: Example, found: Detections, classes: Sequence[str], width
     def shrunk(values: np.ndarray) -> np.ndarray:
         return cv2.resize(values, image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
 
-    pictures = {"detections": draw_boxes(image, found.boxes * scale, found.labels, found.classes, found.scores)}
+    shown = found.distinct()
+    pictures = {"detections": draw_boxes(image, shown.boxes * scale, shown.labels, shown.classes, shown.scores)}
     heats = dict(found.maps)
     if (mask := heats.pop("mask", None)) is not None:
         if example.mask:
