@@ -153,7 +153,8 @@ class _Feeder:
         try:
             with closing(iter(dataset)) as batches:
                 while not self.closed.is_set():
-                    self.ready.put(next(batches))
+                    # Out of shared memory, whose arrays end in tracebacks if they are still held when Python exits.
+                    self.ready.put({key: np.array(rows) for key, rows in next(batches).items()})
         except Exception as error:
             self.ready.put(error)
 

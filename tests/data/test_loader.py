@@ -62,7 +62,8 @@ def test_workers_run_a_users_own_code_divide_the_cache_and_are_killed_if_stuck(t
         for step in range(3, 7):
             made, expected = next(stream), batches.at(step)
             assert (made.pop("kept").tolist(), expected.pop("kept").tolist()) == ([4, 4], [8, 8])
-            np.testing.assert_equal({key: np.asarray(rows) for key, rows in made.items()}, expected)
+            np.testing.assert_equal(made, expected)
+            assert all(rows.flags.owndata for rows in made.values())
             assert 0 < made["image"].max() < 64
         workers = set(multiprocessing.active_children()) - before
     assert len(workers) == 2 and all(multiprocessing.connection.wait([one.sentinel], 30) for one in workers)
