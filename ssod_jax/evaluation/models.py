@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from ssod_jax.data.depth import with_pixel_range
+from ssod_jax.data.readers.text import class_name
 from ssod_jax.errors import UserError
 from ssod_jax.evaluation.metrics.confusion import count_pixels, pixel_ious
 from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
@@ -31,8 +32,8 @@ BOX_DECIMALS, SCORE_DECIMALS = 3, 9
 
 def positions(names: Sequence[str], among: Sequence[str]) -> Int[np.ndarray, " names"]:
     """Where each name stands in `among`, or -1."""
-    places = {name: place for place, name in enumerate(among)}
-    return np.array([places.get(name, -1) for name in names], int)
+    places = {class_name(name): place for place, name in enumerate(among)}
+    return np.array([places.get(class_name(name), -1) for name in names], int)
 
 
 def relabel_mask(mask: Mask, labels: Int[np.ndarray, " classes"]) -> Mask:
@@ -78,7 +79,9 @@ def _check_fit(spec: ModelSpec, split: Split) -> None:
     if dataset.task != spec.task:
         raise UserError(f"The model does {spec.task}, and this dataset is labelled for {dataset.task}.")
     known = spec.only or spec.classes
-    strangers = [name for name in dataset.classes if name not in known]
+    strangers = [
+        name for name, place in zip(dataset.classes, positions(dataset.classes, known), strict=True) if place < 0
+    ]
     if len(strangers) == len(dataset.classes):
         raise UserError(
             f"The model knows {listed(known)}, and the dataset has {listed(dataset.classes)}. "

@@ -22,6 +22,7 @@ from label_files import (
 )
 
 from ssod_jax.data.sources import examine
+from ssod_jax.evaluation.models import positions
 from ssod_jax.evaluation.saved import read_detections
 from ssod_jax.evaluation.split import dataset_split
 
@@ -262,6 +263,7 @@ def test_a_no_break_space_within_a_class_is_a_space(tmp_path):
     image(tmp_path / "a.jpg")
     write(tmp_path / "boxes.csv", f"{HEADER}\na.jpg,big cat,10,6,50,42\na.jpg,big\xa0cat,1,1,9,9")
     assert load_quietly(tmp_path).classes == ("big cat",)
+    assert positions(["dog", "big\xa0cat"], ["big cat"]).tolist() == [-1, 0]  # As a stored run may spell it.
 
 
 @pytest.mark.parametrize(
