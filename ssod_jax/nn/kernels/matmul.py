@@ -32,7 +32,10 @@ def _product(a: Float[Array, "... k"], b: Float[Array, "k n"]) -> Float[Array, "
 
 
 def _channels_first(x: Map) -> Float[Array, "c positions"]:
-    """Transposed before it is flattened. XLA would fold a matrix's transpose into the product, and run that slowly."""
+    """XLA folds a matrix's transpose into the product. That is free in float32, but slow in bfloat16, where the map
+    is transposed before it is flattened."""
+    if x.dtype == jnp.float32:
+        return x.reshape(-1, x.shape[3]).T
     return x.transpose(3, 0, 1, 2).reshape(x.shape[3], -1)
 
 
@@ -100,6 +103,8 @@ def _backward(stride: int, padding: int, dtype: Any, saved: tuple[Map, Kernel], 
     (x, kernel), dy = saved, dy.astype(dtype)
     size, _, channels, features = kernel.shape
     margin = size - 1 - padding
+    if (size, stride, padding, dtype) == (1, 1, 0, jnp.float32):
+        return _product(dy, kernel[0, 0].T), _product(_channels_first(x), dy.reshape(-1, features))[None, None]
     if _by_outputs(x, kernel, stride):
         windows = _windows(dy, size, 1, margin)
         dx = _product(windows, kernel[::-1, ::-1].swapaxes(2, 3).reshape(-1, channels))
