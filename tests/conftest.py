@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from tiny import tiny_config
 
@@ -5,6 +7,7 @@ import ssod_jax
 from ssod_jax.registry import REGISTRIES
 
 ssod_jax.configure_process()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with it ignored.
 
 
 @pytest.fixture(scope="session")

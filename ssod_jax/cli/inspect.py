@@ -75,7 +75,7 @@ def _check_sheet(sheet: Path, config: ConfigDict, dataset: Dataset) -> None:
         raise UserError(f"--sheet needs a file name that ends in .jpg or .png, not {sheet}.")
     examples = {example for part in (*dataset.splits.values(), *dataset.lists.values()) for example in part}
     files = [part for example in examples for part in (example.image, getattr(example.mask, "source", None))]
-    inputs = [Path(file.path) for file in files if hasattr(file, "path")]
+    inputs = [Path(file.path) for file in files if file and hasattr(file, "path")]
     holding = {path.parent for path in inputs}
     named = source_paths(config.data.source) + source_paths(config.data.masks)
     # A label file's folder is the dataset's own if the images lie below it.

@@ -62,7 +62,7 @@ class _CocoRow(msgspec.Struct, gc=False):
     bbox: tuple[float, ...]
 
 
-def _picked(values: Sequence[Any], places: Int[np.ndarray, " n"]) -> list[Any]:
+def _picked(values: Sequence[Any] | np.ndarray, places: Int[np.ndarray, " n"]) -> list[Any]:
     return np.array(values, object)[places].tolist()
 
 

@@ -146,7 +146,7 @@ class Picture:
             except UserError:  # Reading it will name the fault.
                 return 0
         else:
-            size = content.size if isinstance(content, PIL.Image.Image) else getattr(content, "shape", ())
+            size = content.size if isinstance(content, PIL.Image.Image) else getattr(content, "shape", (0, 0))
         return math.prod(size[:2]) / PIXELS_AHEAD
 
     def read(self, warn: bool = False) -> Image:

@@ -59,7 +59,7 @@ class Video:
             raise UserError(f"{name} {fault}.")
         self._stream = stream
         strict = {} if address else {"err_detect": "explode"}  # A network loses packets, and the picture recovers.
-        stream.codec_context.options = {"max_pixels": str(MOST_PIXELS)} | strict
+        stream.codec_context.options = {"max_pixels": str(MOST_PIXELS), **strict}
         rate = stream.guessed_rate or stream.average_rate or USUAL_RATE
         self.rate = Fraction(rate.numerator, rate.denominator)
 

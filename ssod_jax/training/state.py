@@ -1,7 +1,7 @@
 """The training state, which is only arrays, and the weights that it starts from."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -56,7 +56,7 @@ class State(NamedTuple):
         return State(own["step"], params, pick(self.frozen), pick(self.batch_stats), opt_state, pick(self.ema_params))
 
 
-def flat(variables: Variables) -> Flat:
+def flat(variables: Mapping[str, Any]) -> Flat:
     return flatten_dict(variables, sep="/")
 
 

@@ -50,6 +50,7 @@ def test_text_is_read_as_the_type_of_its_key():
 )
 def test_a_mistake_gets_one_clear_line(tmp_path, capsys, flag, message):
     assert main(["train", f"--workdir={tmp_path}", "--data=scenes:4", flag]) == 1
-    lines = [line for line in capsys.readouterr().err.splitlines() if not line.startswith(("Chosen", "Training on"))]
+    progress = "Read", "Chosen", "Training on"
+    lines = [line for line in capsys.readouterr().err.splitlines() if not line.startswith(progress)]
     assert len(lines) == 1
     assert message in lines[0]

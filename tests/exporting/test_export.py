@@ -88,7 +88,8 @@ def test_the_stem_on_blocks_changes_no_result(exported, tmp_path):
 
 
 def test_equalising_a_mobilenet_evens_its_channels_and_changes_no_result(tmp_path):
-    config = tiny_config({"model.backbone": "mobilenetv4_small", "data.image_size": 72})  # Some maps are odd.
+    # At this size some maps are odd.
+    config = tiny_config({"model.backbone": "mobilenetv4_small", "model.head": "aligned", "data.image_size": 72})
     detector, random = build_detector(config, ("a", "b"), PORTABLE), np.random.default_rng(0)
     variables, images = random_variables(detector, random), random.integers(0, 256, (1, 72, 72, 3), np.uint8)
     onnx.save(model := trace(detector, variables), exported := tmp_path / "model.onnx")

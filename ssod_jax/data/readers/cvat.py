@@ -36,7 +36,8 @@ def find(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, files: Sequence[str], findings: Findings) -> Labels:
-    labels, declared = Labels([]), []
+    labels = Labels([])
+    declared: list[str] = []
     for path, split in tree.splits_of_tables(files, findings).items():
         with findings.collecting():
             entries = _entries(tree, path, declared, findings)

@@ -70,7 +70,8 @@ class StoredSampler(BoxSampler):
 
     def _view(self, example: Example, window: Int[np.ndarray, "4"]) -> View:
         scale = np.tile(self.augmentation.takes.scale(example.width, example.height), 2)
-        return crop(example, window / scale, *(window[2:] - window[:2]).tolist(), self.augmentation.least_visible)
+        width, height = (window[2:] - window[:2]).tolist()
+        return crop(example, window / scale, width, height, self.augmentation.least_visible)
 
     def images(self) -> Iterator[np.ndarray]:
         for example in self.examples:
@@ -105,7 +106,7 @@ class StoredSampler(BoxSampler):
         left, top = cell = (corner.clip(0, (extent - size).clip(0)) / self.stride).round().astype(int)
 
         part = np.tile(cell * self.stride, 2) + np.array([0, 0, *size], float)
-        view = crop(_as_example(whole), part, *size.tolist(), self.augmentation.least_visible)
+        view = crop(_as_example(whole), part, int(size[0]), int(size[1]), self.augmentation.least_visible)
         stored, (columns, rows) = self.store.features(whole.image), np.ceil(size / self.stride).astype(int)
         features = stored["features"][top : top + rows, left : left + columns]
         features = np.pad(features, [(0, rows - features.shape[0]), (0, columns - features.shape[1]), (0, 0)])

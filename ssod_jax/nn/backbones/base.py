@@ -1,6 +1,6 @@
 """What a backbone gives a detector."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 from jaxtyping import Array, Float
@@ -21,7 +21,7 @@ class Backbone(nn.Module):
 
     frozen: Frozen = Frozen()
 
-    strides = (8, 16, 32)
+    strides: ClassVar[tuple[int, ...]] = (8, 16, 32)
     """Of its maps, finest first, each twice the one before. A map has `ceil(side / stride)` cells a side."""
     pixel_mean = (0.485, 0.456, 0.406)
     pixel_std = (0.229, 0.224, 0.225)
