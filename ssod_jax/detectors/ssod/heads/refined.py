@@ -9,7 +9,6 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -45,12 +44,6 @@ class Refined(Aligned):
     width: int = 256
     detail: bool = True
     """Whether the second look also sees the backbone's finest map."""
-    jitter: float = 0.0
-    """In training each edge is first moved at random by about this share of the box, as if the image were unseen."""
-    trust: float = 0.5
-    """The second look's weight in the geometric mean of the two scores."""
-    voting: float = 0.0
-    """If set, each box becomes a mean of those like it, weighted by this power of their scores' agreement."""
 
     ranked = True
 
@@ -63,12 +56,6 @@ class Refined(Aligned):
         logits, offsets = jax.lax.stop_gradient(first)
         _, chosen = jax.lax.top_k(logits.max(axis=-1), min(self.trained if train else self.candidates, logits.shape[1]))
         proposals, logits = take_rows(decode_boxes(offsets, pyramid.grid), chosen), take_rows(logits, chosen)
-        if train and self.jitter:
-            proposals += (
-                self.jitter
-                * jnp.tile(sizes(proposals), 2)
-                * jax.random.normal(self.make_rng("dropout"), proposals.shape)
-            )
         cells = take_rows(jnp.concatenate([x.reshape(len(x), -1, x.shape[-1]) for x in features], axis=1), chosen)
 
         seen = Conv(self.channels, 1, compute=self.compute, name="narrow")(features[0])
@@ -99,10 +86,5 @@ class Refined(Aligned):
         }
 
     def decode(self, outputs: RefinedOutputs, grid: Grid) -> dict[str, Array]:  # type: ignore[override]
-        first, second = jax.nn.sigmoid(outputs.first_logits), jax.nn.sigmoid(outputs.logits)
-        boxes, scores = outputs.boxes, first ** (1 - self.trust) * second**self.trust
-        if self.voting:
-            weights = (scores @ scores.swapaxes(1, 2)) ** self.voting * pairwise_iou(boxes, boxes) ** 4
-            weights += 1e-20 * np.eye(boxes.shape[1], dtype=np.float32)
-            boxes = jnp.matmul(weights, boxes, precision="highest") / weights.sum(axis=-1, keepdims=True)
-        return {"boxes": boxes, "scores": scores}
+        scores = jnp.sqrt(jax.nn.sigmoid(outputs.first_logits) * jax.nn.sigmoid(outputs.logits))
+        return {"boxes": outputs.boxes, "scores": scores}
