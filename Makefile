@@ -20,7 +20,7 @@ demo: install
 	$(BIN)/ssod report $(DEMO)
 
 test: install
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --durations=10
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder --durations=10
 
 lint: install
 	$(BIN)/ruff check .

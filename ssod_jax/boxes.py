@@ -1,11 +1,11 @@
 """Geometry of `[x0, y0, x1, y1]` boxes. Leading axes broadcast."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-AnyArray: TypeAlias = Any
+type AnyArray = Any
 """A NumPy or a JAX array. Results are of the same kind."""
 
 TINY = 1e-9

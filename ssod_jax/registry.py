@@ -4,13 +4,11 @@ import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from ssod_jax.errors import UserError, unknown
-
-Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 SETTING_TYPES = (bool, int, float, str, tuple)
 
@@ -48,7 +46,7 @@ class Registry:
         self.group, self.key, self.built_in, self.supplied = group, key, built_in, supplied
         self._factories: dict[str, Callable[..., Any]] = {}
 
-    def register(self, name: str) -> Callable[[Factory], Factory]:
+    def register[Factory: Callable[..., Any]](self, name: str) -> Callable[[Factory], Factory]:
         """A decorator. A file may register its own name again, as when it is loaded twice."""
         if not name.isidentifier():
             raise UserError(f"A part's name becomes a config key, so it takes letters, digits and _, not {name!r}.")

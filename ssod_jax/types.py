@@ -6,25 +6,25 @@ background, `label + 1` for a class and `IGNORE` where the truth is unknown.
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
 IGNORE = 255
 
-Image: TypeAlias = UInt8[np.ndarray, "h w 3"]
-Mask: TypeAlias = UInt8[np.ndarray, "h w"]
-Boxes: TypeAlias = Float[np.ndarray, "n 4"]
-Task: TypeAlias = Literal["detection", "recognition"]
-PixelRange: TypeAlias = tuple[float, float]
+type Image = UInt8[np.ndarray, "h w 3"]
+type Mask = UInt8[np.ndarray, "h w"]
+type Boxes = Float[np.ndarray, "n 4"]
+type Task = Literal["detection", "recognition"]
+type PixelRange = tuple[float, float]
 """The values that become black and white, in an image of more than 8 bits."""
 SIXTEEN_BITS: PixelRange = (0, 65536)
 
-Sample: TypeAlias = dict[str, np.ndarray]
+type Sample = dict[str, np.ndarray]
 """One training input under "image", and whatever targets its detector's loss reads."""
 
-Batch: TypeAlias = dict[str, Any]
+type Batch = dict[str, Any]
 """Samples stacked along a first axis, as NumPy or JAX arrays."""
 
 

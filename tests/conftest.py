@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -6,8 +7,18 @@ from tiny import tiny_config
 import ssod_jax
 from ssod_jax.registry import REGISTRIES
 
+# Tiny networks take far longer to compile than to run.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 ssod_jax.configure_process()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with it ignored.
+
+
+SLOWEST = ("test_manual", "test_families", "test_devices", "test_resume", "test_sweep_command", "test_examples")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that the workers end together."""
+    items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
 
 
 @pytest.fixture(scope="session")

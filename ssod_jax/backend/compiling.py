@@ -69,7 +69,8 @@ def release_freed_memory() -> None:
 def _compiler_options() -> dict[str, Any]:
     if jax.default_backend() == "cpu":
         # LLVM's higher levels take half as long again to compile these simple loops, and make them no quicker.
-        return {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+        options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+        return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
     if jax.default_backend() == "gpu":
         # cuBLAS is ready made, where Triton would compile dozens of candidates for each of the many products.
         return {"xla_gpu_enable_triton_gemm": False} | ({"xla_gpu_autotune_level": 0} if quick_to_compile() else {})

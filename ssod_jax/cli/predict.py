@@ -117,7 +117,7 @@ def run(args: argparse.Namespace) -> int:
     with stopping_cleanly(), saver or nullcontext():
         try:
             (print_json if args.json else print_counts)(results())
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             if not live:  # A camera has no other end, so what it gave is kept.
                 raise
     if args.out and args.out.exists():

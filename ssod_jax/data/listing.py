@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,7 +15,7 @@ ONE_BASED_INCLUSIVE = (-1, 0)
 ZERO_BASED_INCLUSIVE = (0, 1)
 """Pixel conventions, as what to add to a box's near corner and to its far corner."""
 
-Shape: TypeAlias = bytes | msgspec.Raw
+type Shape = bytes | msgspec.Raw
 """An outline as COCO JSON. A `Raw` is a view into the label file's bytes, which saves copying most of them."""
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import flax.linen as nn
 import numpy as np
@@ -21,10 +21,10 @@ from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.registry import AUGMENTATIONS
 from ssod_jax.types import Batch, Example
 
-Variables: TypeAlias = dict[str, Any]
+type Variables = dict[str, Any]
 """Flax collections: "params", and "batch_stats" where there is BatchNorm."""
 
-Path: TypeAlias = tuple[str, ...]
+type Path = tuple[str, ...]
 """The keys that lead to one array within a collection."""
 
 MOST_WHOLE_PIXELS, AUTO_TILE = 2048 * 1152, 1024

@@ -73,7 +73,7 @@ def _detections(evaluation: Evaluation) -> bytes:
     labels = (_picked(values, found.labels) for values in (classes, positions(classes, evaluation.spec.classes)))
     sizes = (_picked([getattr(example, side) for example in examples], found.images) for side in ("width", "height"))
     columns = _picked(images, found.images), *labels, found.scores.tolist(), found.boxes.tolist(), *sizes
-    return msgspec.json.encode(list(map(DetectionRow, *columns)))
+    return msgspec.json.encode(list(map(DetectionRow, *columns, strict=True)))
 
 
 def _coco_results(found: DetectionTable, split: Split) -> bytes:
@@ -81,7 +81,9 @@ def _coco_results(found: DetectionTable, split: Split) -> bytes:
     images = [split.ids.images[example.id] for example in split.examples]
     categories = [split.ids.categories[name] for name in split.dataset.classes]
     ids = _picked(images, found.images), _picked(categories, found.labels)
-    return msgspec.json.encode(list(map(_CocoRow, *ids, found.scores.tolist(), to_xywh(found.boxes).tolist())))
+    return msgspec.json.encode(
+        list(map(_CocoRow, *ids, found.scores.tolist(), to_xywh(found.boxes).tolist(), strict=True))
+    )
 
 
 def _write_voc(folder: Path, found: DetectionTable, split: Split) -> None:

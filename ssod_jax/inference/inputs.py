@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol
 
 import cv2
 import msgspec
@@ -15,8 +15,8 @@ from ssod_jax.inference import frames
 from ssod_jax.inference.resizing import FILL, luminance, resize
 from ssod_jax.types import Image
 
-Pixels: TypeAlias = UInt8[np.ndarray, "h w c"]
-Candidates: TypeAlias = dict[str, np.ndarray]
+type Pixels = UInt8[np.ndarray, "h w c"]
+type Candidates = dict[str, np.ndarray]
 """One image's "boxes" (n, 4) in the input's pixels, "scores" (n, classes), and any maps."""
 
 BATCHED_PIXELS = 2**19
@@ -203,7 +203,7 @@ class AsIs(_Input, frozen=True, tag="as_is"):
         return np.ones(2)
 
 
-Input: TypeAlias = Stretch | Fit | Slide | AsIs
+type Input = Stretch | Fit | Slide | AsIs
 
 
 def height_and_width(size: int | tuple[int, ...]) -> tuple[int, int]:

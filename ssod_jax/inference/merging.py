@@ -1,6 +1,6 @@
 """From a network's thousands of candidates to a few detections."""
 
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import cv2
 import msgspec
@@ -11,8 +11,8 @@ from ssod_jax.boxes import sizes
 from ssod_jax.inference.voting import vote
 from ssod_jax.types import Boxes, Task
 
-Scores: TypeAlias = Float[np.ndarray, "n classes"]
-Scored: TypeAlias = tuple[Boxes, Float[np.ndarray, " n"], Int[np.ndarray, " n"]]
+type Scores = Float[np.ndarray, "n classes"]
+type Scored = tuple[Boxes, Float[np.ndarray, " n"], Int[np.ndarray, " n"]]
 """Boxes, scores and labels, best first."""
 
 CANDIDATES_PER_DETECTION = 64

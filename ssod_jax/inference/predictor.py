@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from jaxtyping import UInt8
@@ -27,7 +27,7 @@ from ssod_jax.io.overlap import in_batches, map_ahead, usable_cores
 
 log = logging.getLogger(__name__)
 
-Maps: TypeAlias = bool | str
+type Maps = bool | str
 """Whether to add the mask and the attention maps, or the name of the only one to add."""
 
 MOST_WORKERS = 4

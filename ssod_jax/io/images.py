@@ -77,7 +77,7 @@ def read_header(file: BinaryIO, name: str) -> Header:
         header = _tiff_header(file, start, name) if start[:4] in tiff.PREFIXES else _header(PIL.Image.open(file))
     except PIL.Image.DecompressionBombError:
         header = None
-    except (OSError, ValueError, KeyError, struct.error):
+    except OSError, ValueError, KeyError, struct.error:
         raise UserError(f"{name} is not an image, or is truncated or damaged.") from None
     if not header or math.prod(header.stored_size) > MAX_PIXELS:
         raise UserError(f"{name} is too large: the limit is {MAX_PIXELS:,} pixels.")
@@ -132,7 +132,7 @@ def _orientation(image: PIL.Image.Image) -> int:
         return 1
     try:
         value = image.getexif().get(ORIENTATION_TAG)
-    except (SyntaxError, ValueError, OSError):
+    except SyntaxError, ValueError, OSError:
         return 1
     return value if isinstance(value, int) and value in TURNS else 1
 
@@ -175,7 +175,7 @@ def decode(data: bytes, name: str, turn: bool = True, warn: bool = False) -> np.
 def _with_pillow(data: bytes) -> Image | None:
     try:
         return np.array(PIL.Image.open(io.BytesIO(data)).convert("RGB"))
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):
+    except OSError, ValueError, SyntaxError, EOFError, RuntimeError:
         return None
 
 

@@ -9,10 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
@@ -48,7 +44,9 @@ def _weightless(_: object) -> float:
     return 0
 
 
-def in_batches(items: Iterable[Item], size: int, weigh: Callable[[Item], float] = _weightless) -> Iterator[list[Item]]:
+def in_batches[Item](
+    items: Iterable[Item], size: int, weigh: Callable[[Item], float] = _weightless
+) -> Iterator[list[Item]]:
     """A batch also ends once it weighs 1. If `items` fails, what it gave before is yielded first."""
     batch: list[Item] = []
     try:
@@ -65,7 +63,7 @@ def in_batches(items: Iterable[Item], size: int, weigh: Callable[[Item], float] 
         yield batch
 
 
-def map_ahead(
+def map_ahead[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     workers: int,

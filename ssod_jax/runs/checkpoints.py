@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import orbax.checkpoint as ocp
@@ -17,8 +17,6 @@ from etils import epath
 from ssod_jax.backend.compiling import release_freed_memory
 from ssod_jax.detectors.variables import check_arrays
 from ssod_jax.errors import UserError
-
-Result = TypeVar("Result")
 
 WRITING_GB: Any = 0.25
 """The most of a tree that is being written at once. Each array is copied several times on its way to the disk."""
@@ -112,7 +110,7 @@ class Checkpoints:
             raise UserError(f"{self.last.folder.parents[1]} has no checkpoint yet.")
         raise UserError(f"No checkpoint {name!r}. Choose from: best, last, {', '.join(map(str, self.steps))}.")
 
-    def read(self, name: str | int, read: Callable[[CheckpointManager, int], Result]) -> Result:
+    def read[Result](self, name: str | int, read: Callable[[CheckpointManager, int], Result]) -> Result:
         """Calls `read` on the checkpoint of that name, and again if training has replaced it meanwhile."""
         failed = None
         while True:

@@ -6,14 +6,14 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Self, TypeAlias
+from typing import Self
 
 from ssod_jax.evaluation.names import LOSS, direction
 from ssod_jax.sweeps.folder import Outcome, Overrides, SweepManifest, describe
 
 CONFIDENCE = 0.95
 
-Measure: TypeAlias = Callable[[Outcome], float | None]
+type Measure = Callable[[Outcome], float | None]
 
 
 @dataclass(frozen=True)

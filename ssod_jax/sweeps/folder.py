@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
 import msgspec
 
@@ -10,8 +10,7 @@ from ssod_jax.config.stored import completed
 from ssod_jax.errors import UserError
 from ssod_jax.io.files import write_atomically
 
-Overrides: TypeAlias = dict[str, Any]
-Record = TypeVar("Record")
+type Overrides = dict[str, Any]
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -103,7 +102,7 @@ def describe(overrides: Overrides) -> str:
     return ", ".join(f"{key}={value}" for key, value in shown.items()) or "the base config"
 
 
-def _read(path: Path, kind: type[Record]) -> Record:
+def _read[Record](path: Path, kind: type[Record]) -> Record:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except msgspec.DecodeError as error:

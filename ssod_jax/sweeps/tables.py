@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from ssod_jax.sweeps.comparison import Mean
 
@@ -26,7 +25,7 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 
 
-Cell: TypeAlias = str | int | float | Mean | None
+type Cell = str | int | float | Mean | None
 
 
 def shown(cell: Cell, digits: int) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 from rich.console import Console
@@ -26,7 +26,7 @@ from ssod_jax.training.validation import Validated
 
 log = logging.getLogger(__name__)
 
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 """A line of `metrics.jsonl`: "step", "minutes", and metrics such as "train/loss" or "val/coco_ap"."""
 
 LINE_SECONDS, FLUSH_SECONDS = 30, 10

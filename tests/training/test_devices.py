@@ -19,6 +19,7 @@ from ssod_jax.runs.run import Run
 from ssod_jax.training import validation
 
 SETTINGS = {"data.source": "scenes:25", "train.steps": 4, "train.log_every": 1, "optimizer.learning_rate": 1e-4}
+SETTINGS |= {"model.head": "aligned", "model.attention": "none", "model.finest_stride": 32}  # Each layout compiles it.
 
 
 def weight_sum(folder):

@@ -4,7 +4,6 @@ import codecs
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
 
 import msgspec
 from hotcoco import mask as rle
@@ -17,7 +16,6 @@ from ssod_jax.data.readers.text import MAX_TABLE_BYTES, class_name, contains, de
 from ssod_jax.data.readers.tree import Tree
 from ssod_jax.errors import UserError
 
-T = TypeVar("T")
 NOT_FINITE = re.compile(rb"(?<=[\[,:\s])-?(NaN|Infinity)(?=\s*[,\]}])")
 OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 
@@ -66,7 +64,7 @@ class CocoFile(msgspec.Struct):
     annotation: list[Annotation] | None = None
 
 
-def read_json(path: str, schema: type[T]) -> T:
+def read_json[T](path: str, schema: type[T]) -> T:
     data = read_bytes(path, MAX_TABLE_BYTES).removeprefix(codecs.BOM_UTF8)
     decoder = msgspec.json.Decoder(schema, strict=False)
     try:
@@ -218,5 +216,5 @@ def _extent(shape: msgspec.Raw) -> tuple[float, ...] | None:
             return tuple(map(float, rle.toBbox(runs)))
         xs, ys = ([value for polygon in polygons(parsed) for value in polygon[axis::2]] for axis in (0, 1))
         return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         return None

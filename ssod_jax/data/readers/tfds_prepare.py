@@ -68,7 +68,7 @@ def index(folder: str, index_file: str) -> None:
     if getattr(info.file_format, "value", "tfrecord") not in ("array_record", "tfrecord"):
         raise UserError("it is in neither ArrayRecord nor TFRecord files. Set TFDS_DATA_DIR to prepare it anew.")
     features = info.features
-    objects = features["objects"] if "objects" in features else None  # noqa: SIM401 (it has no `get`)
+    objects = features["objects"] if "objects" in features else None
     holder = features if objects is None else objects.feature
     if "image" not in features or "label" not in holder or (objects is not None and "bbox" not in holder):
         raise UserError("it needs the feature `image`, and either `label`, or `objects` with `bbox` and `label`.")

@@ -222,7 +222,7 @@ class Tree:
         split = self.split_of_table(label)
         label_parts = {*re.split(r"[/\\_.]", self.relative(label)), *parts_of(label)}
         return (
-            sum(takewhile(bool, map(str.__eq__, wanted[-2::-1], parts[-2::-1]))),
+            sum(takewhile(bool, map(str.__eq__, wanted[-2::-1], parts[-2::-1], strict=False))),
             len(wanted) == 1 and folder_of(path) == folder_of(label),
             folder_of(label) == labels_folder(folder_of(path)),
             split is not None and split == self.split_of(path),

@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
-Grey: TypeAlias = UInt8[np.ndarray, "h w"]
-Point: TypeAlias = Float[np.ndarray, "2"]
-Linear: TypeAlias = Float[np.ndarray, "2 2"]
+type Grey = UInt8[np.ndarray, "h w"]
+type Point = Float[np.ndarray, "2"]
+type Linear = Float[np.ndarray, "2 2"]
 
 LEVELS = np.linspace(0, 1, 256, dtype=np.float32)
 BLURRED_SHARE = 0.3
