@@ -1,4 +1,4 @@
-"""The ready-trained `ssod_dino_voc`: a frozen DINOv2 base on a GPU, so with full augmentation."""
+"""`ssod_dino` on VOC2007: a frozen DINOv2 base on a GPU, so with full augmentation."""
 
 from ml_collections import ConfigDict
 
@@ -12,5 +12,5 @@ def get_config() -> ConfigDict:
     config.model.update(backbone="dinov2_base", up_width=160)
     config.augment.update(zoom=(0.55, 1.6), colour=0.5, mosaic=0.25)
     config.optimizer.update(learning_rate=5e-3, warmup_steps=100)
-    config.train.update(batch_size=32, evaluations=1, val_images=0, log_every=100, features="live")
+    config.train.update(epochs=50.0, batch_size=32, evaluations=1, val_images=0, log_every=100, features="live")
     return config

@@ -139,7 +139,7 @@ def ssod_medium() -> ConfigDict:
 
 
 def ssod_dino() -> ConfigDict:
-    """The most accuracy on a laptop: the small recipe on a frozen DINOv2, whose features are computed once."""
+    """The small recipe on a frozen DINOv2, whose features are computed once."""
     config = ssod_small()
     config.model.update(backbone="dinov2_small", frozen_stages=5, down_repeats=(1, 1))
     config.predict.tile = 640

@@ -17,7 +17,8 @@ def open_model(model: Path, checkpoint: str | int, config: Mapping[str, Any]) ->
 
         return open_exported(model, config)
     if not located(model).exists():
-        raise UserError(f"No run folder or exported file at {model}. Ready-trained: {', '.join(ready_names())}.")
+        ready = "".join(f" {name} is ready-trained." for name in ready_names())
+        raise UserError(f"No run folder or exported file at {model}.{ready}")
     from ssod_jax.runs.run import Run
 
     return Run.open(model).adjusted(config).predictor(checkpoint)
