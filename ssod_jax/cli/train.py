@@ -16,9 +16,7 @@ DEFAULT_PRESET = "ssod_small"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     default = f"that of the run in --workdir, or else {DEFAULT_PRESET}"
-    parser.add_argument(
-        "--config", help=f"a preset, a Python file, or a run (default: {default})"
-    )
+    parser.add_argument("--config", help=f"a preset, a Python file, or a run (default: {default})")
     parser.add_argument("--workdir", type=Path, required=True, help="the run's folder")
     accept_overrides(parser)
 
