@@ -9,6 +9,7 @@ from ssod_jax.registry import REGISTRIES
 
 # Tiny networks take far longer to compile than to run.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "3600"  # The Hub's client overflows on a limit of weeks.
 ssod_jax.configure_process()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with it ignored.
 

@@ -39,6 +39,8 @@ SMALL_OBJECT = 17
 RARE = 10
 """A class with fewer objects says too little about sizes."""
 LEAST_CROP, MOST_CROP, MOSTLY = 320, 640, 0.8
+LEAST_UNPADDED_CROP = 224
+"""A smaller one would cut up the objects for little gain in speed."""
 TRAINED_PIXELS = 36_000 * 320**2
 """What a run sees in all, unless that would be fewer or more epochs than these."""
 LEAST_EPOCHS, MOST_VIEWS = 6, 150
@@ -95,7 +97,7 @@ class _Shapes:
         side = _rounded_up(np.clip(1.25 * np.quantile(objects, 0.95), LEAST_CROP, MOST_CROP))
         filled = np.median(self.images.prod(axis=1) * scales**2)
         if filled < MOSTLY * height * width:
-            side = min(side, GRAIN * max(int(math.sqrt(filled) / GRAIN), 1))
+            side = min(side, max(GRAIN * int(math.sqrt(filled) / GRAIN), LEAST_UNPADDED_CROP))
         return side if min(side, height) * min(side, width) < MOSTLY * height * width else 0
 
 

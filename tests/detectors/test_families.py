@@ -15,8 +15,8 @@ from ssod_jax.registry import DETECTORS
 OVERFIT = {"data.source": "scenes:8", "data.val_split": "none", "train.log_every": 50}
 PLAIN = {"augment.crop": "none", "augment.flip": False, "augment.colour": 0, "train.steps": 250}
 CONFIGS = {
-    # At 64 pixels, the smallest shapes fall between the cells' centres. To learn them by heart it sees whole images.
-    "ssod-refined": tiny_config(OVERFIT | PLAIN | {"data.image_size": 96, "data.crop_size": 0}),
+    # At 64 pixels, the smallest shapes fall between the cells' centres.
+    "ssod-refined": tiny_config(OVERFIT | PLAIN | {"data.image_size": 96}),
     "ssod-multibox": tiny_config(OVERFIT | PLAIN, base="ssod_paper"),
     "a3net": override(tiny_a3net_config(), OVERFIT),
 }
