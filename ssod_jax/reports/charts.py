@@ -23,6 +23,7 @@ CURVES_ACROSS = 7
 NAME_WIDTH = 16
 
 Rows = Sequence[Mapping[str, Any]]
+PREVIEW, HOLLOW = "val/preview_images", " (hollow: on fewer images)"
 
 
 def chart_names(classes: Sequence[str]) -> list[str]:
@@ -45,10 +46,18 @@ def _plot(axes: Axes, rows: Rows, key: str, scale: float = 1, **style: Any) -> N
         axes.plot(steps, scale * values, **style)
 
 
+def _plot_scores(axes: Axes, rows: Rows, key: str, scale: float, **style: Any) -> None:
+    """Previews are on fewer images, so they get hollow points and a line of their own."""
+    _plot(axes, [row for row in rows if PREVIEW not in row], key, scale, marker="o", **style)
+    if previews := [row for row in rows if PREVIEW in row]:
+        hollow = {"markerfacecolor": "white", "linestyle": ":", "label": None}
+        _plot(axes, previews, key, scale, marker="o", **style | hollow)
+
+
 @chart("Loss, validation scores and learning rate by step")
 def training_curves(rows: Rows, best_step: int | None) -> Figure:
     keys = list(dict.fromkeys(key for row in rows for key in row))
-    scored = [key for key in keys if key.startswith("val/") and key != "val/loss"]
+    scored = [key for key in keys if key.startswith("val/") and key not in ("val/loss", PREVIEW)]
     figure = new_figure(11.2, 3.1)
     loss, *scores, rate = figure.subplots(1, 3 if scored else 2, sharex=True, width_ratios=[3, 3, 2][not scored :])
     _plot(loss, rows, "train/loss", label="training")
@@ -64,11 +73,11 @@ def training_curves(rows: Rows, best_step: int | None) -> Figure:
         loss.yaxis.set_major_formatter("{x:g}")
         loss.minorticks_off()
     for axes in scores:
-        for key in scored:
-            _plot(axes, rows, key, 100, label=metric_name(key.removeprefix("val/")), marker="o")
+        for number, key in enumerate(scored):
+            _plot_scores(axes, rows, key, 100, label=metric_name(key.removeprefix("val/")), color=f"C{number}")
         if best_step is not None:
             axes.axvline(best_step, color="grey", linestyle=":", label="best checkpoint")
-        axes.set(title="Validation scores, %", ylim=np.clip(axes.get_ylim(), -1, 101))
+        axes.set(title=f"Validation scores, %{HOLLOW * (PREVIEW in keys)}", ylim=np.clip(axes.get_ylim(), -1, 101))
     _plot(rate, rows, "train/learning_rate")
     rate.set(title="Learning rate", ylim=(0, None))
     for axes in (loss, *scores, rate):
@@ -87,9 +96,10 @@ def overlaid_curves(logs: Mapping[str, Sequence[Rows]], metric: str) -> Figure:
     for each, colour in zip(logs.values(), COLOURS, strict=False):
         for rows in each:
             _plot(loss, rows, "train/loss", color=colour, linewidth=1, alpha=0.8)
-            _plot(score, rows, f"val/{metric}", 1 if metric == LOSS else 100, color=colour, marker="o", alpha=0.8)
+            _plot_scores(score, rows, f"val/{metric}", 1 if metric == LOSS else 100, color=colour, alpha=0.8)
     loss.set(title="Training loss (configs may weight its terms differently)", xlabel="step")
-    score.set(title=f"Validation {metric_name(metric)}", xlabel="step", xlim=(0, None))
+    previewed = any(PREVIEW in row for each in logs.values() for rows in each for row in rows)
+    score.set(title=f"Validation {metric_name(metric)}{HOLLOW * previewed}", xlabel="step", xlim=(0, None))
     figure.legend([Line2D([], [], color=colour) for colour in COLOURS[: len(logs)]], logs, loc="outside lower left")
     return figure
 

@@ -17,3 +17,9 @@ def test_a_plot_holds_names_as_text_with_an_id_where_the_font_is_missing(monkeyp
     _, chart = confusion_blocks(np.diag([1, 1, 0]), ["κράνος", "安全帽"], ["false", "missed"])
     svg = base64.b64decode(re.search(r"base64,([^\"]+)", chart)[1]).decode()
     assert svg.count(">κράνος<") == svg.count(">1: 安全帽<") == 2
+
+
+def test_previews_are_told_apart_and_their_count_is_no_score():
+    rows = [{"step": 1, "val/coco_ap": 0.6, "val/preview_images": 10}, {"step": 2, "val/coco_ap": 0.5}]
+    axes = charts.training_curves.__wrapped__(rows, None).axes[1]
+    assert [(line.get_ydata().tolist(), line.get_linestyle()) for line in axes.lines] == [([50], "-"), ([60], ":")]
