@@ -77,10 +77,11 @@ def _splits(run: Run, data: str | None) -> tuple[Sequence[Example], Sequence[Exa
             return configured_splits(config, dataset)[0], ()
         raise UserError(f"The classes of {config.data.source} are not the run's. Pass its own data with --data.")
     train, val = configured_splits(config, dataset)
-    split = run_split(run, data, dataset=dataset) if val else None
-    return train, split.examples if split and (
-        split.validated or not (split.trained_on or split.name == "test")
-    ) else ()
+    if not val:
+        return train, ()
+    split = run_split(run, data, dataset=dataset)
+    may_choose = split.validated or not (split.trained_on or split.name == "test")
+    return train, split.examples if may_choose else ()
 
 
 def _inputs(examples: Sequence[Example], spec: ModelSpec) -> Iterator[np.ndarray]:

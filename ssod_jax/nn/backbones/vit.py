@@ -19,6 +19,7 @@ from ml_collections import ConfigDict
 from ssod_jax.errors import UserError
 from ssod_jax.nn.backbones.base import Backbone
 from ssod_jax.nn.backbones.timm import FULL_WIDTH, read_weights
+from ssod_jax.nn.conv import space_to_depth
 from ssod_jax.nn.kernels.compute import PORTABLE, Compute, product_precision
 from ssod_jax.registry import BACKBONES
 
@@ -38,8 +39,7 @@ def resampling(size: int, new_size: int) -> Float[np.ndarray, "new_size size"]:
 
 def patches(x: Float[Array, "b h w c"], side: int) -> Float[Array, "b y x side*side*c"]:
     x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, -x.shape[2] % side), (0, 0)))
-    batch, rows, columns = len(x), x.shape[1] // side, x.shape[2] // side
-    return x.reshape(batch, rows, side, columns, -1).swapaxes(2, 3).reshape(batch, rows, columns, -1)
+    return space_to_depth(x, side, side)
 
 
 def _product(a: Array, b: Array, compute: Compute) -> Array:
@@ -62,9 +62,8 @@ class Dense(nn.Module):
     def __call__(self, x: Tokens) -> Tokens:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
         y = _product(x.reshape(-1, x.shape[-1]), kernel, self.compute)
-        return (y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)).reshape(
-            *x.shape[:2], -1
-        )
+        y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)
+        return y.reshape(*x.shape[:2], -1)
 
 
 class Block(nn.Module):
