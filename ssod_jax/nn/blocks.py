@@ -27,6 +27,24 @@ def batch_norm(x: Float[Array, "b h w c"], compute: Compute, train: bool, name: 
     return layer(x)
 
 
+@jax.custom_vjp
+def _stored_relu(x: Array) -> Array:
+    return nn.relu(x)
+
+
+def _relu_forward(x: Array) -> tuple[Array, Array]:
+    y = jax.lax.optimization_barrier(nn.relu(x))
+    return y, y
+
+
+_stored_relu.defvjp(_relu_forward, lambda y, dy: (jnp.where(y > 0, dy, 0),))
+
+
+def relu(x: Array, compute: Compute) -> Array:
+    """On a CPU the gradient reads the stored output. XLA would work out the input again, depthwise filter and all."""
+    return _stored_relu(x) if compute.matmul else nn.relu(x)
+
+
 class ConvNorm(nn.Module):
     features: int
     kernel: int
@@ -55,7 +73,7 @@ def stack(
 ) -> Float[Array, "b y x f"]:
     """Adds `layers` to the calling module, with a ReLU between them and none after."""
     for number, layer in enumerate(layers, 1):
-        x = ConvNorm(*layer, compute, name=f"layer{number}")(nn.relu(x) if number > 1 else x, train)
+        x = ConvNorm(*layer, compute, name=f"layer{number}")(relu(x, compute) if number > 1 else x, train)
     return x
 
 
@@ -71,7 +89,7 @@ class Residual(nn.Module):
         stride = max(stride for _, _, stride in self.layers)
         if stride > 1 or x.shape[-1] != y.shape[-1]:
             x = ConvNorm(y.shape[-1], 1, stride, self.compute, name="shortcut")(x, train)
-        return nn.relu(x + y)
+        return relu(x + y, self.compute)
 
 
 def upsample(x: Float[Array, "b h w c"], like: Float[Array, "b y x _"], compute: Compute) -> Float[Array, "b y x c"]:

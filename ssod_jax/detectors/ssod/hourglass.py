@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ssod_jax.detectors.ssod.heads.base import Level
-from ssod_jax.nn.blocks import ConvNorm, Residual, batch_norm, bottleneck, stack, upsample
+from ssod_jax.nn.blocks import ConvNorm, Residual, batch_norm, bottleneck, relu, stack, upsample
 from ssod_jax.nn.kernels.compute import Compute
 from ssod_jax.registry import Part
 
@@ -30,7 +30,7 @@ class UpBlock(nn.Module):
         inner = self.width if skip is None else min(self.width, skip.shape[-1])
         fused = stack(stacked, bottleneck(inner, self.width), self.compute, train)
         fused, weight = self.attention(compute=self.compute, name="attention")(fused, train)
-        return nn.relu(up + fused), weight
+        return relu(up + fused, self.compute), weight
 
 
 class Hourglass(nn.Module):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
 from ssod_jax.detectors.ssod.heads.base import Level
-from ssod_jax.nn.blocks import ConvNorm, upsample
+from ssod_jax.nn.blocks import ConvNorm, relu, upsample
 from ssod_jax.nn.conv import Conv
 from ssod_jax.nn.kernels.compute import Compute
 from ssod_jax.registry import Part
@@ -30,7 +30,7 @@ class Segmentation(nn.Module):
             for number, level in enumerate(levels)
         ]
         x = jnp.concatenate([upsample(level, levels[0], self.compute) for level in narrowed], axis=-1)
-        x = nn.relu(ConvNorm(self.width, 3, 1, self.compute, name="fuse")(x, train))
+        x = relu(ConvNorm(self.width, 3, 1, self.compute, name="fuse")(x, train), self.compute)
         x, _ = self.attention(compute=self.compute, name="attention")(x, train)
         # Left to learn that most pixels are background, every feature would do that job, and fall silent on objects.
         prior = nn.initializers.constant(jnp.array([math.log(BACKGROUND_ODDS * self.classes)] + [0.0] * self.classes))

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from ssod_jax.nn.backbones.timm import FULL_WIDTH, TimmBackbone
-from ssod_jax.nn.blocks import ConvNorm
+from ssod_jax.nn.blocks import ConvNorm, relu
 from ssod_jax.nn.kernels.compute import Compute
 from ssod_jax.registry import BACKBONES
 
@@ -55,9 +55,10 @@ class InvertedResidual(nn.Module):
     def __call__(self, x: Float[Array, "b h w c"], train: bool) -> Float[Array, "b y x f"]:
         (features, expansion, before, within, stride), channels = self.shape, x.shape[-1]
         y = ConvNorm(channels, before, 1, self.compute, depthwise=True, name="before")(x, train) if before else x
-        y = nn.relu(ConvNorm(expansion * channels, 1, 1, self.compute, name="expand")(y, train))
+        y = relu(ConvNorm(expansion * channels, 1, 1, self.compute, name="expand")(y, train), self.compute)
         if within:
-            y = nn.relu(ConvNorm(y.shape[-1], within, stride, self.compute, depthwise=True, name="within")(y, train))
+            y = ConvNorm(y.shape[-1], within, stride, self.compute, depthwise=True, name="within")(y, train)
+            y = relu(y, self.compute)
         y = ConvNorm(features, 1, 1, self.compute, name="project")(y, train)
         return x + y if stride == 1 else y
 
@@ -72,7 +73,7 @@ class MobileNet(TimmBackbone):
             shape = shape._replace(features=max(shape.features * self.width // FULL_WIDTH, 1))
             if isinstance(shape, Inverted):
                 return InvertedResidual(shape, self.compute, name=name)(x, self.updates_norm(name, train))
-            return nn.relu(ConvNorm(*shape, self.compute, name=name)(x, self.updates_norm(name, train)))
+            return relu(ConvNorm(*shape, self.compute, name=name)(x, self.updates_norm(name, train)), self.compute)
 
         x, maps = apply(STEM, images, "stem"), []
         for stage, blocks in enumerate(STAGES, 1):
