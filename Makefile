@@ -2,6 +2,9 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 DEMO := runs/demo
 
+# Without stored bytecode, each process that a test starts spends seconds compiling Python.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint
 
 install: .venv/installed
@@ -9,7 +12,8 @@ install: .venv/installed
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt --editable ".[export,tfds,dev]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.txt \
+		--editable ".[export,tfds,dev]"
 	touch $@
 
 demo: install

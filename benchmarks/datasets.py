@@ -19,6 +19,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import PIL.Image
+from figures import accept_record, record
 from pycocotools.coco import COCO
 
 from ssod_jax.data.dataset import Dataset
@@ -30,19 +31,19 @@ POLYGON_POINTS = 28
 """Makes the file as large as train2017's, about 450 MB."""
 
 
-def _measure(function: Callable[[str], object], source: str) -> tuple[float, float, float]:
-    start, busy = time.perf_counter(), time.process_time()
+def _measure(function: Callable[[str], object], source: str) -> tuple[float, float]:
+    busy = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
         opened = function(source)  # noqa: F841 (freeing it is not timed)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return time.perf_counter() - start, time.process_time() - busy, peak
+    return time.process_time() - busy, peak
 
 
-def report(name: str, function: Callable[[str], object], source: str) -> None:
+def report(name: str, function: Callable[[str], object], source: str, machine: str | None) -> None:
     """Each opening has a fresh process, so that its peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, cpu, gib = pool.submit(_measure, function, source).result()
-    print(f"{name}: {seconds:.2f} s, {cpu:.2f} s of CPU, peak {gib:.2f} GiB", flush=True)
+        cpu, gib = pool.submit(_measure, function, source).result()
+    record(machine, "opening", {"Opening": name, "CPU seconds": round(cpu, 1), "Peak GiB": round(gib, 2)})
 
 
 def generate_images(folder: Path, images: int) -> None:
@@ -68,11 +69,11 @@ def generate_files(root: Path, images: int) -> None:
         (root / "voc" / f"{number:012}.xml").write_text(f"<annotation>{''.join(objects)}</annotation>")
 
 
-def time_files(folder: Path, images: int) -> None:
+def time_files(folder: Path, images: int, machine: str | None) -> None:
     if not (root := folder / f"files_{images}").exists():
         generate_files(root, images)
     for format in ("yolo", "voc"):
-        report(f"{images:,} images, {format}", open_dataset, str(root / format))
+        report(f"{images:,} images, each with a {format.upper()} file", open_dataset, str(root / format), machine)
 
 
 def generate_coco(labels: Path, images: int) -> None:
@@ -104,15 +105,14 @@ def generate_coco(labels: Path, images: int) -> None:
     labels.write_bytes(msgspec.json.encode(content))
 
 
-def time_coco(folder: Path, images: int) -> None:
+def time_coco(folder: Path, images: int, machine: str | None) -> None:
     labels = folder / str(images) / "annotations" / "instances_train2017.json"
     if not labels.exists():
         with ProcessPoolExecutor(1) as pool:  # A child inherits its parent's peak memory.
             pool.submit(generate_coco, labels, images).result()
-    print(f"{images:,} images, {labels.stat().st_size / 1e6:.0f} MB of JSON")
-    for turn in ("first, perhaps from the disk", "again, from the system's cache"):
-        report(f"ssod-jax, checking every image and box, {turn}", open_dataset, str(labels.parent.parent))
-    report("pycocotools, the JSON alone", COCO, str(labels))
+    name = f"{images:,} images, in {labels.stat().st_size / 1e6:.0f} MB of COCO JSON"
+    report(name, open_dataset, str(labels.parent.parent), machine)
+    report("That JSON alone, by pycocotools", COCO, str(labels), machine)
 
 
 def _objects(dataset: Dataset, example: Example) -> tuple[list[str], np.ndarray, list[bool]]:
@@ -154,16 +154,17 @@ def main() -> None:
     parser.add_argument("sources", nargs="+")
     parser.add_argument("--images", type=int, default=118_000)
     parser.add_argument("--pixels", action="store_true", help="also compare every image and mask")
+    accept_record(parser)
     args = parser.parse_args()
     if args.job == "coco":
-        time_coco(Path(args.sources[0]), args.images)
+        time_coco(Path(args.sources[0]), args.images, args.record)
     elif args.job == "files":
-        time_files(Path(args.sources[0]), args.images)
+        time_files(Path(args.sources[0]), args.images, args.record)
     elif args.job == "compare":
         compare(open_dataset(args.sources[0]), open_dataset(args.sources[1]), args.pixels)
     else:
         for source in args.sources:
-            report(source, open_dataset, source)
+            report(Path(source).name, open_dataset, source, args.record)
 
 
 if __name__ == "__main__":

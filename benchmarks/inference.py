@@ -9,21 +9,23 @@ kept in WORKDIR until their run changes, so a second call only times.
 import argparse
 import itertools
 import json
-import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import cv2
+from figures import accept_record, points, record
 
+import ssod_jax
+from ssod_jax.config.ready import located
 from ssod_jax.io.video import Frame, Video, VideoWriter
 
 SSOD = [sys.executable, "-m", "ssod_jax"]
 PEER_SCRIPT = Path(__file__).with_name("inference_peers.py")
 FULL_HD_FRAMES = 150
-STARTS = 5
+NETWORKS = {"small": "`ssod_small`", "paper": "`ssod_paper`", "a3net": "A3Net, 1080p, one core"}
+PEERS = {"small": "YOLO26n", "paper": "SSD300"}
 
 
 def output(*command: object) -> str:
@@ -41,26 +43,23 @@ def is_stale(made: Path, source: Path) -> bool:
     return not made.exists() or made.stat().st_mtime < source.stat().st_mtime
 
 
-def export_and_score(run: Path, folder: Path, split: str | None) -> dict[str, Path]:
-    """Returns the model in each of its forms."""
+def exported(run: Path, folder: Path, data: list[str]) -> dict[str, Path]:
+    """The model in each of its forms."""
     folder.mkdir(parents=True, exist_ok=True)
-    forms = {"JAX": run, "float32": folder / "float32.onnx", "int8": folder / "int8.onnx"}
-    flags = {"float32": [], "int8": ["--int8"]}
-    for form, model in forms.items():
-        if model != run and is_stale(model, run / "summary.json"):
-            output(*SSOD, "export", run, f"--out={model}", *flags[form])
-        saved = folder / f"{form}-{split or 'default'}.json"
-        if is_stale(saved, run / "summary.json"):
-            from ssod_jax.runs.run import Run
-
-            opened = Run.open(run)
-            data = f"--data={opened.config.data.source}", f"--split={split or opened.dataset().default_eval_split}"
-            out = f"--out={saved.with_suffix('')}"
-            saved.write_text(output(*SSOD, "evaluate", model, *data, out, "--no-masks", "--json"))
-        scores = json.loads(saved.read_text())
-        listed = (f"{key} {100 * scores[key]:.2f}" for key in ("voc07_map", "voc12_map", "coco_ap50", "coco_ap"))
-        print(f"{folder.name:<6} {form:<10}", *listed, sep="  ", flush=True)
+    forms = {"JAX": run, "ONNX, float32": folder / "float32.onnx", "ONNX, int8": folder / "int8.onnx"}
+    for model in list(forms.values())[1:]:
+        if is_stale(model, located(run)):
+            output(*SSOD, "export", run, f"--out={model}", *(["--int8", *data] if model.stem == "int8" else []))
     return forms
+
+
+def scores(model: Path, folder: Path, args: argparse.Namespace) -> dict[str, float]:
+    saved = folder / f"{model.stem}-{args.split}.json"
+    if is_stale(saved, located(model)):
+        where = f"--data={args.data}", f"--split={args.split}", f"--out={saved.with_suffix('')}"
+        saved.write_text(output(*SSOD, "evaluate", model, *where, "--no-masks", "--json"))
+    found = json.loads(saved.read_text())
+    return {"VOC07 mAP": points(found["voc07_map"]), "COCO AP": points(found["coco_ap"])}
 
 
 def full_hd(video: Path, target: Path) -> Path:
@@ -71,71 +70,45 @@ def full_hd(video: Path, target: Path) -> Path:
     return target
 
 
-def time_ours(name: str, forms: dict[str, Path], video: Path, *options: str) -> dict[str, float]:
-    streamed = {}
-    for form, model in forms.items():
+def speed_row(network: str, runtime: str, streamed: float | None, serial: float) -> dict[str, object]:
+    rates = {"Streamed, fps": round(streamed, 1) if streamed else "", "One by one, fps": round(serial, 1)}
+    return {"Network": network, "Runtime": runtime} | rates
+
+
+def measure(name: str, run: Path, args: argparse.Namespace) -> None:
+    folder, video, options = args.workdir / name, args.video, [f"--seconds={args.seconds}"]
+    forms = exported(run, folder, [f"--data={args.data}"] if args.data else [])
+    scored = {runtime: scores(model, folder, args) if args.data else {} for runtime, model in forms.items()}
+    if not args.seconds:
+        return
+    if name == "a3net":
+        video, options = full_hd(video, args.workdir / "1080p.mp4"), [*options, "--threads=1"]
+    for runtime, model in forms.items():
         speed = figures(*SSOD, "benchmark", model, video, "--json", *options)
-        stages = ", ".join(f"{stage} {value:.1f}" for stage, value in speed["stage_ms"].items())
-        print(
-            f"{name:<6} {form:<10}{speed['fps']:7.1f} fps streamed{speed['serial_fps']:7.1f} one by one  ms: {stages}"
-        )
-        streamed[form] = speed["fps"]
-    return streamed
-
-
-def time_peer(args: argparse.Namespace, peer: str, size: int) -> dict[str, float]:
-    fps = figures(args.peers, PEER_SCRIPT, peer, size, args.video, args.seconds)
-    print(f"{peer} at {size}: " + ", ".join(f"{runtime} {value:.1f} fps" for runtime, value in fps.items()))
-    return fps
-
-
-def print_ratios(ours: dict[str, float], peer: str, theirs: dict[str, float], forms: list[str]) -> None:
-    for form in forms:
-        print(f"  {form} over {peer}:", *(f"{runtime} {ours[form] / fps:.2f}×" for runtime, fps in theirs.items()))
-
-
-def time_starts(model: Path, video: Path, image: Path) -> None:
-    with Video(video) as source:
-        cv2.imwrite(str(image), next(iter(source)).image[..., ::-1])
-    for name, arguments in {"--help": ["--help"], "predict, one image": ["predict", model, image]}.items():
-        seconds = []
-        for _ in range(STARTS):
-            start = time.perf_counter()
-            output(*SSOD, *arguments)
-            seconds.append(time.perf_counter() - start)
-        print(f"ssod {name}: {statistics.median(seconds):.2f} s")
+        print("ms:", *(f"{stage} {value:.1f}" for stage, value in speed["stage_ms"].items()))
+        row = speed_row(NETWORKS[name], runtime, speed["fps"], speed["serial_fps"])
+        record(args.record, f"inference_{name}", row | scored[runtime], keys=2)
+    if args.peers and name in PEERS:
+        size = ssod_jax.load(forms["ONNX, int8"]).spec.input.shape[0]
+        for runtime, rates in figures(args.peers, PEER_SCRIPT, PEERS[name], size, video, args.seconds).items():
+            record(args.record, f"inference_{name}", speed_row(PEERS[name], runtime, *rates), keys=2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("video", type=Path)
     parser.add_argument("workdir", type=Path)
-    for name in ("small", "paper", "a3net"):
+    for name in NETWORKS:
         parser.add_argument(f"--{name}", type=Path, metavar="RUN")
     parser.add_argument("--peers", metavar="PYTHON")
-    parser.add_argument("--split", help="the split to score on (default: val, or else test)")
+    parser.add_argument("--data", help="score each form on this dataset too")
+    parser.add_argument("--split", default="test")
     parser.add_argument("--seconds", type=float, default=4, help="for each timing; 0 only exports and scores")
+    accept_record(parser)
     args = parser.parse_args()
-    runs = {name: run for name in ("small", "paper", "a3net") if (run := getattr(args, name))}
-    models = {name: export_and_score(run, args.workdir / name, args.split) for name, run in runs.items()}
-    if not args.seconds:
-        return
-    seconds = f"--seconds={args.seconds}"
-    if args.small:
-        import ssod_jax
-
-        ours = time_ours("small", models["small"], args.video, seconds)
-        if args.peers:
-            size = ssod_jax.load(models["small"]["int8"]).spec.input.shape[0]
-            print_ratios(ours, "YOLO26n", time_peer(args, "YOLO26n", size), ["float32", "int8"])
-            time_peer(args, "SSDlite320", 320)
-        time_starts(models["small"]["int8"], args.video, args.workdir / "frame.jpg")
-    if args.paper:
-        ours = time_ours("paper", models["paper"], args.video, seconds)
-        if args.peers:
-            print_ratios(ours, "SSD300", time_peer(args, "SSD300", 300), ["JAX", "int8"])
-    if args.a3net:
-        time_ours("a3net", models["a3net"], full_hd(args.video, args.workdir / "1080p.mp4"), seconds, "--threads=1")
+    for name in NETWORKS:
+        if run := getattr(args, name):
+            measure(name, run, args)
 
 
 if __name__ == "__main__":

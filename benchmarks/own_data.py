@@ -9,11 +9,12 @@ the whole command's. The last checkpoint is scored, so val chooses nothing. A se
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from figures import accept_record, points, record
 
 SSOD = [sys.executable, "-m", "ssod_jax"]
 PUBLISHED = {
@@ -31,7 +32,8 @@ def measure(data: Path, folder: Path, minutes: float) -> dict:
     subprocess.run(train, check=True, env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")})
     taken = (time.monotonic() - start) / 60
     evaluate = [*SSOD, "evaluate", folder / "run", "--split=val", "--checkpoint=last", "--no-masks", "--json"]
-    return json.loads(subprocess.run(evaluate, check=True, stdout=subprocess.PIPE).stdout) | {"minutes": taken}
+    steps = json.loads((folder / "run/summary.json").read_text())["step"]
+    return json.loads(subprocess.check_output(evaluate)) | {"minutes": taken, "steps": steps}
 
 
 def main() -> None:
@@ -40,22 +42,18 @@ def main() -> None:
     for name in PUBLISHED:
         parser.add_argument(f"--{name}", type=Path, metavar="FOLDER")
     parser.add_argument("--minutes", type=float, default=10, help="0 leaves the length to the defaults")
+    accept_record(parser)
     args = parser.parse_args()
-    shares = []
     for name, (peer, ap50, ap) in PUBLISHED.items():
         saved = args.workdir / f"{name}.json"
         if getattr(args, name) and not saved.exists():
             saved.write_text(json.dumps(measure(getattr(args, name), args.workdir / name, args.minutes)))
         if saved.exists():
             ours = json.loads(saved.read_text())
-            shares.append(100 * ours["coco_ap"] / ap)
-            print(
-                f"{name}: {100 * ours['coco_ap50']:.1f} AP50, {100 * ours['coco_ap']:.1f} AP in {ours['minutes']:.1f} "
-                f"minutes; {shares[-1]:.0%} of the AP of {peer} ({ap50}, {ap})"
-            )
-            print("  AP50:", *(f"{label} {100 * value:.1f}" for label, value in ours["by_class"]["coco_ap50"].items()))
-    if shares:
-        print(f"Mean share of the published AP: {statistics.mean(shares):.0%}")
+            print("AP50:", *(f"{label} {points(value)}" for label, value in ours["by_class"]["coco_ap50"].items()))
+            row = {"Set": name.title(), "Steps": ours["steps"], "AP50": points(ours["coco_ap50"])}
+            row |= {"AP": points(ours["coco_ap"]), "Published, from COCO's weights": f"{peer}: {ap50} AP50, {ap} AP"}
+            record(args.record, "own_data", row | {"Share of its AP": f"{100 * ours['coco_ap'] / ap:.0f}%"})
 
 
 if __name__ == "__main__":

@@ -12,16 +12,20 @@ import argparse
 import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from figures import accept_record, record
 
 from ssod_jax.data.sources import open_dataset
 
 SSOD = [sys.executable, "-m", "ssod_jax"]
 PEERS = ("YOLO26n", "SSDlite")
 RESULTS = "race.jsonl"
+SCORES = {"voc07_map": "VOC07 mAP", "coco_ap50": "COCO AP50", "coco_ap": "COCO AP"}
 
 
 def read_results(workdir: Path) -> list[dict]:
@@ -60,6 +64,14 @@ def run_peer(args: argparse.Namespace, folder: Path, minutes: float, seed: int) 
     return minutes
 
 
+def record_means(args: argparse.Namespace, minutes: float) -> None:
+    race = {"data": args.data.name, "detector": args.detector, "budget": minutes}
+    runs = [row for row in read_results(args.workdir) if race.items() <= row.items()]
+    row = {"Data": f"{args.data.name} `{args.test}`", "Detector": args.detector, "Minutes": minutes, "Seeds": len(runs)}
+    means = {column: round(statistics.mean(run[key] for run in runs), 1) for key, column in SCORES.items()}
+    record(args.record, "race", row | means, keys=3)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=lambda text: Path(text).resolve())
@@ -71,6 +83,7 @@ def main() -> None:
     parser.add_argument("--test", default="test")
     parser.add_argument("--peers", metavar="PYTHON", default=sys.executable)
     parser.add_argument("--peer-size", type=int, default=320)
+    accept_record(parser)
     args = parser.parse_args()
     for minutes, seed in itertools.product(args.minutes, range(args.seeds)):
         race = {"data": args.data.name, "detector": args.detector, "budget": minutes, "seed": seed}
@@ -81,10 +94,12 @@ def main() -> None:
         race["minutes"] = (run_peer if args.detector in PEERS else run_ours)(args, folder, minutes, seed)
         score = [*SSOD, "score", folder / "detections.json", f"--data={args.data}", f"--split={args.test}", "--json"]
         scores = json.loads(subprocess.run(score, check=True, stdout=subprocess.PIPE).stdout)
-        race |= {key: round(100 * scores[key], 2) for key in ("voc07_map", "coco_ap50", "coco_ap")}
+        race |= {key: round(100 * scores[key], 2) for key in SCORES}
         print(json.dumps(race), flush=True)
         with (args.workdir / RESULTS).open("a") as results:
             print(json.dumps(race | {"by_class": scores["by_class"]["voc07_map"]}), file=results)
+    for minutes in args.minutes:
+        record_means(args, minutes)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from figures import accept_record, record
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -79,6 +80,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=5000)
     parser.add_argument("--classes", type=int, default=80)
     parser.add_argument("--tenfold", action="store_true", help="compare with ten times the images instead")
+    accept_record(parser)
     args = parser.parse_args()
     truth, found = made_up(args.images, args.classes)
     scorers = {"VOC07 and VOC12": voc, "COCO": coco_scores}
@@ -88,7 +90,8 @@ def main() -> None:
         larger = made_up(10 * args.images, args.classes)
         for name, scorer in scorers.items():
             taken = seconds(partial(scorer, *larger))
-            print(f"{name}, ten times the images: {taken:.2f} s ({taken / ours[name]:.1f}×)")
+            row = {f"{args.images:,} images, s": round(ours[name], 2), "Ten times as many, s": round(taken, 2)}
+            record(args.record, "scoring", {"Figures": name} | row)
         return
     dataset = {
         "info": {},

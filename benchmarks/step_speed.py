@@ -21,6 +21,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs
 import jax
 import jax.numpy as jnp
 import numpy as np
+from figures import accept_record, record
 from ml_collections import ConfigDict
 from timing import images_per_second
 
@@ -31,11 +32,12 @@ from ssod_jax.data.dataset import Dataset
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.auto import resolve, without_data
 from ssod_jax.detectors.forward import CompiledNetwork
+from ssod_jax.io.overlap import usable_cores
 from ssod_jax.nn.kernels.compute import for_platform
 from ssod_jax.runs.run import configured_dataset
 from ssod_jax.training.trainer import Trainer
 
-PARTS = ["train", "batch", "single"]
+PARTS = {"train": "training", "batch": "inference", "single": "inference, one image"}
 
 
 def ours(config: ConfigDict, dataset: Dataset, parts: list[str]) -> Callable[[], dict[str, float]]:
@@ -74,13 +76,14 @@ def theirs(config: ConfigDict, parts: list[str], python: str, mode: str) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", help="VOC2007")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="training, or predicting")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="training, or predicting")
     parser.add_argument("--rounds", type=int, default=1, help="the runtimes take turns, and the medians are given")
     parser.add_argument("presets", nargs="+")
     parser.add_argument("--batch-size", type=int, help="default: the preset's")
     parser.add_argument("--weights", type=Path, help="a folder of NAME.safetensors, in place of the Hub")
     parser.add_argument("--torch", default=sys.executable, help="a Python with the packages in peers.txt")
     parser.add_argument("--modes", nargs="*", default=["float32", "bfloat16"], help="PyTorch's; also: compiled")
+    accept_record(parser)
     args = parser.parse_args()
     configure_process()
     compiling.start()
@@ -93,14 +96,15 @@ def main() -> None:
         config = resolve(without_data(config), dataset.classes, dataset.split("trainval"))
         if args.weights:
             config.model.weights = str(args.weights / f"{Path(config.model.weights).name}.safetensors")
-        row = {"preset": name, "device": jax.devices()[0].device_kind, "batch_size": config.train.batch_size}
-        timers = {"jax": ours(config, dataset, args.parts)}
-        timers |= {f"torch {mode}": partial(theirs, config, args.parts, args.torch, mode) for mode in args.modes}
+        timers = {"Ours": ours(config, dataset, args.parts)}
+        timers |= {f"PyTorch, {mode}": partial(theirs, config, args.parts, args.torch, mode) for mode in args.modes}
         rounds = [{runtime: timer() for runtime, timer in timers.items()} for _ in range(args.rounds)]
-        for runtime in timers:
-            rates = {part: [each[runtime][part] for each in rounds] for part in args.parts}
-            medians = {part: statistics.median(values) for part, values in rates.items()}
-            print(json.dumps(row | {"runtime": runtime} | medians | {"rounds": rates}), flush=True)
+        for part in args.parts:
+            rates = {runtime: statistics.median(each[runtime][part] for each in rounds) for runtime in timers}
+            row = {"Preset": f"`{name}`", "Work": PARTS[part], "Cores": usable_cores()}
+            row |= {"Batch": 1 if part == "single" else config.train.batch_size} | rates
+            row["Ratio"] = ", ".join(f"{rates['Ours'] / rate:.2f}" for rate in list(rates.values())[1:])
+            record(args.record, f"step_{jax.default_backend()}", row, keys=3)
 
 
 if __name__ == "__main__":

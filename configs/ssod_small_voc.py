@@ -1,4 +1,4 @@
-"""`ssod_small` on VOC2007: a long run on a GPU, in which all of the backbone but its stem learns."""
+"""`ssod_small` on VOC2007: a long run on a GPU, taught by `ssod_dino_voc`. All of the backbone but its stem learns."""
 
 from ml_collections import ConfigDict
 
@@ -12,5 +12,5 @@ def get_config() -> ConfigDict:
     config.model.update(frozen_stages=1, frozen_norm=False)
     config.augment.update(zoom=(0.55, 1.7), colour=0.8, mosaic=0.5)
     config.optimizer.update(learning_rate=6e-3, backbone_rate=0.06, warmup_steps=200)
-    config.train.update(epochs=200.0, batch_size=64, evaluations=1, log_every=100)
+    config.train.update(epochs=200.0, batch_size=64, evaluations=1, log_every=100, teacher="ssod_dino_voc")
     return config

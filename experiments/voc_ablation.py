@@ -51,6 +51,6 @@ def get_config() -> ConfigDict:
 
 
 def sweep() -> Iterator[dict]:
-    for seed in range(3):  # Outermost, so that a sweep cut short still has whole pairs.
+    for seed in range(5):  # Outermost, so that a sweep cut short still has whole pairs.
         for variant in VARIANTS.values():
             yield variant | {"seed": seed}

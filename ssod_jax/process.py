@@ -25,8 +25,9 @@ _owned = threading.Event()
 def configure_process() -> None:
     """Lets this package set the whole process up as the `ssod` command does. Call it before anything else.
 
-    Compiled code is then cached on disk, glibc keeps freed memory for the next step, OpenCV's own threads are off once
-    training starts, and Pillow's warnings about large images and bad EXIF data are hidden. No result changes.
+    Compiled code and predictors are then cached on disk, glibc keeps freed memory for the next step, OpenCV's own
+    threads are off once training starts, and Pillow's warnings about large images and bad EXIF data are hidden. No
+    result changes.
     """
     _owned.set()
     # The image reader has its own limit on pixels, and counts bad EXIF data as none.

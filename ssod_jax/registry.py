@@ -123,6 +123,12 @@ def _in_use(config: ConfigDict) -> Iterator[Registry]:
             yield registry
 
 
+def all_built_in(config: ConfigDict) -> bool:
+    """Whether the network has no part of the user's own."""
+    layers = (registry for registry in _in_use(config) if registry in (DETECTORS, BACKBONES, ATTENTION, HEADS))
+    return all(_module_of(registry.chosen(config).factory) in registry.built_in for registry in layers)
+
+
 def with_part_settings(config: ConfigDict) -> ConfigDict:
     """Adds, in place, the settings that it lacks of every part that it could choose."""
     with config.unlocked():

@@ -66,6 +66,11 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def rows_per_device() -> int:
+    """How many images a predictor gives each device at once."""
+    return 4 if jax.default_backend() == "cpu" else 32
+
+
 def _compiler_options() -> dict[str, Any]:
     if jax.default_backend() == "cpu":
         # LLVM's higher levels take half as long again to compile these simple loops, and make them no quicker.

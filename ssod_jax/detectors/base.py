@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import numpy as np
@@ -12,7 +12,6 @@ from ml_collections import ConfigDict
 
 from ssod_jax.config.limits import AUTO, check_limits, choice
 from ssod_jax.data.augment import CROPS, Augmentation
-from ssod_jax.data.pipeline import Sampler
 from ssod_jax.data.samples import BoxSampler
 from ssod_jax.errors import UserError
 from ssod_jax.inference.inputs import Fit, Stretch, height_and_width
@@ -20,6 +19,9 @@ from ssod_jax.inference.merging import Nms
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.registry import AUGMENTATIONS
 from ssod_jax.types import Batch, Example
+
+if TYPE_CHECKING:  # Grain takes a second to import, and only training needs it.
+    from ssod_jax.data.pipeline import Sampler
 
 type Variables = dict[str, Any]
 """Flax collections: "params", and "batch_stats" where there is BatchNorm."""
@@ -78,6 +80,10 @@ class Detector:
     def maps(self, outputs: Any) -> dict[str, Array]:
         """Whatever is worth drawing: "mask" as logits (b, h, w, classes + 1), and heat maps (b, h, w)."""
         return {}
+
+    def lesson(self, outputs: Any) -> list[Array]:
+        """What it shows a student, whose batches then hold these arrays as "lesson"."""
+        return []
 
     def pretrained(self) -> Variables:
         """The part of the variables that starts from trained weights."""

@@ -6,14 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, UInt8
 
-from ssod_jax.backend.compiling import jit
+from ssod_jax.backend.compiling import jit, rows_per_device
 from ssod_jax.backend.devices import Layout
 from ssod_jax.detectors.base import Detector, Variables
 from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.spec import ModelSpec
-
-ROWS_PER_DEVICE = {"cpu": 4}
-ROWS_PER_ACCELERATOR = 32
 
 
 def candidates(
@@ -41,8 +38,7 @@ class CompiledNetwork:
             found = self.compiled(variables, jax.device_put(images, self.layout.by_row), maps=maps)
             return {key: np.asarray(value)[:rows] for key, value in found.items()} if spare else found
 
-        rows = ROWS_PER_DEVICE.get(jax.default_backend(), ROWS_PER_ACCELERATOR)
-        return Predictor(forward, spec, batch_size=rows * self.layout.size)
+        return Predictor(forward, spec, batch_size=rows_per_device() * self.layout.size)
 
 
 def predictor_of(detector: Detector, variables: Variables) -> Predictor:

@@ -97,7 +97,7 @@ def summaries_on_same_images(
     for name, run in runs.items():
         log.info("Scoring %s.", name)
         split = chosen if run is first else same_images(run, chosen, first.source(source))
-        summaries[name] = Summary.of_model(evaluate(run.predictor(checkpoint), split, masks=False))
+        summaries[name] = Summary.of_model(evaluate(open_model(run.path, checkpoint, {}), split, masks=False))
         notes += [f"{name}: {warning}" for warning in split.warnings]
     if any(one.objects != next(iter(summaries.values())).objects for one in summaries.values()):
         notes.append("The runs differ in their classes or their range of sizes, so their means cover other objects.")

@@ -13,7 +13,7 @@ import onnx
 
 from ssod_jax.config.overrides import override
 from ssod_jax.config.ready import is_exported, is_packed
-from ssod_jax.data.sources import open_dataset
+from ssod_jax.data.scenes import scenes_dataset
 from ssod_jax.data.splits import spread
 from ssod_jax.detectors import build_detector
 from ssod_jax.detectors.forward import CompiledNetwork
@@ -150,7 +150,7 @@ def export(
     if nms:
         check_supported(spec)
     # Every candidate is compared, whatever its score, so generated images check a float32 file as well as real ones.
-    train, val = _splits(run, data) if int8 or data else (open_dataset(f"scenes:{CHECKED_IMAGES}").split("train"), ())
+    train, val = _splits(run, data) if int8 or data else (scenes_dataset(CHECKED_IMAGES).split("train"), ())
     target.parent.mkdir(parents=True, exist_ok=True)
     images = [example.image.read() for example in spread(train, CHECKED_IMAGES)]
     in_jax = CompiledNetwork(build_detector(run.config, run.classes, for_platform("float32", training=False)))

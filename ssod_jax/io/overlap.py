@@ -1,6 +1,5 @@
 """Running the stages of a stream at the same time, in order and in constant memory."""
 
-import functools
 import math
 import os
 from collections import deque
@@ -16,7 +15,7 @@ def usable_cores() -> int:
     return min(cores, cpu_quota() or cores)
 
 
-@functools.cache
+@cache
 def cpu_quota(root: Path = Path("/")) -> int | None:
     """The cores' worth of time that Slurm or a container allows, which the affinity mask need not show."""
     slurm = os.environ.get("SLURM_CPUS_PER_TASK", "")
@@ -34,10 +33,15 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
 
 
 @cache
-def cpu_has(instructions: str) -> bool:
-    """By Linux's name for them. Other systems count as lacking them, which costs only speed."""
+def cpu_flags() -> tuple[str, ...]:
+    """Its instructions, by Linux's names for them. Other systems count as lacking them all, which costs only speed."""
     path = Path("/proc/cpuinfo")
-    return path.exists() and instructions in path.read_text().partition("\n\n")[0].split()
+    rows = (line.partition(":") for line in (path.read_text().splitlines() if path.exists() else ()))
+    return next((tuple(flags.split()) for name, _, flags in rows if name.strip() in ("flags", "Features")), ())
+
+
+def cpu_has(instructions: str) -> bool:
+    return instructions in cpu_flags()
 
 
 def _weightless(_: object) -> float:

@@ -22,6 +22,7 @@ from ssod_jax.reports.charts import training_curves
 from ssod_jax.reports.detection import RANKING_METRIC, detection_sections
 from ssod_jax.reports.pictures import with_maps
 from ssod_jax.reports.recognition import recognition_sections
+from ssod_jax.runs.opening import open_model
 from ssod_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ def _measured(run: Run, source: str | None, split_name: str | None, checkpoint: 
         raise UserError("The run has no validation split. Name another with --split.")
     split = run_split(run, source, split_name)
     split.require_labels()
-    predictor = run.predictor(checkpoint)
+    predictor = open_model(run.path, checkpoint, {})
     evaluation = evaluate(predictor, split)
     scored, summary = evaluation.sheet, Summary.of_model(evaluation)
     if not isinstance(scored, DetectionMetrics):

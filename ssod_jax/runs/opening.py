@@ -19,6 +19,6 @@ def open_model(model: Path, checkpoint: str | int, config: Mapping[str, Any]) ->
     if not located(model).exists():
         ready = "".join(f" {name} is ready-trained." for name in ready_names())
         raise UserError(f"No run folder or exported file at {model}.{ready}")
-    from ssod_jax.runs.run import Run
+    from ssod_jax.runs.compiled import CompiledRun
 
-    return Run.open(model).adjusted(config).predictor(checkpoint)
+    return CompiledRun(located(model), checkpoint, config).predictor()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import msgspec
@@ -30,10 +30,12 @@ from ssod_jax.inference.predictor import Predictor
 from ssod_jax.inference.settings import IMAGE_SIZE, check_keys
 from ssod_jax.inference.spec import ModelSpec
 from ssod_jax.nn.kernels.compute import PORTABLE, Compute
-from ssod_jax.runs.checkpoints import Checkpoints
 from ssod_jax.runs.logs import read_metrics
 from ssod_jax.runs.manifest import read_manifest
 from ssod_jax.types import Example
+
+if TYPE_CHECKING:
+    from ssod_jax.runs.checkpoints import Checkpoints
 
 SUMMARY_FILE = "summary.json"
 """Written last: a run that has one is finished."""
@@ -107,15 +109,20 @@ class Run:
         if written := run_file(self.path, SUMMARY_FILE):
             return json.loads(written)
         latest = [{"step": 0, "minutes": 0.0}, *self.metrics()][-1]
-        return summarise(latest["step"], latest["minutes"], Checkpoints(self.path).best_record())
+        return summarise(latest["step"], latest["minutes"], self._checkpoints().best_record())
 
     @property
     def spec(self) -> ModelSpec:
         """With the threshold that validation chose for the best checkpoint."""
         return self._spec_by({})
 
+    def _checkpoints(self) -> Checkpoints:
+        from ssod_jax.runs.checkpoints import Checkpoints  # Orbax is slow to import, and a kept predictor needs none.
+
+        return Checkpoints(self.path)
+
     def _best_record(self) -> dict[str, Any]:
-        return Checkpoints(self.path).best_record() or {}
+        return self._checkpoints().best_record() or {}
 
     def _spec_by(self, record: dict[str, Any]) -> ModelSpec:
         """A checkpoint with no threshold of its own takes the best one's."""
@@ -144,7 +151,7 @@ class Run:
     def restore(self, checkpoint: str | int = "best") -> tuple[Variables, ModelSpec]:
         """One checkpoint's variables, and the spec with its own threshold."""
         like, sharding = abstract_variables(self.detector), devices.Layout(jax.local_devices()).everywhere
-        record, variables = Checkpoints(self.path).read(
+        record, variables = self._checkpoints().read(
             checkpoint, lambda manager, step: (manager.record(step), manager.restore(step, "weights", like, sharding))
         )
         return variables, self._spec_by(record)

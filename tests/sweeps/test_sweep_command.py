@@ -206,7 +206,7 @@ def test_two_workers_run_each_trial_once_when_one_is_killed(sweep, results, ran,
 
 
 @pytest.mark.parametrize(
-    ("name", "trials"), [("voc_table2", 3), ("voc_ablation", 9), ("coco", 1), ("search_rate_and_weights", 30)]
+    ("name", "trials"), [("voc_table2", 3), ("voc_ablation", 15), ("coco", 1), ("search_rate_and_weights", 30)]
 )
 def test_the_experiments_check_out_as_written_and_run_at_a_small_scale(ran, tmp_path, capsys, name, trials):
     command = ["sweep", str(EXPERIMENTS / f"{name}.py"), f"--workdir={tmp_path / 'sweep'}"]

@@ -16,6 +16,7 @@ from ssod_jax.data.augment import Augmentation, View, crop, flipped
 from ssod_jax.data.samples import BoxSampler
 from ssod_jax.detectors.ssod.store import FeatureStore
 from ssod_jax.errors import UserError
+from ssod_jax.io.overlap import map_ahead, usable_cores
 from ssod_jax.types import Example, Sample
 
 log = logging.getLogger(__name__)
@@ -90,8 +91,10 @@ class StoredSampler(BoxSampler):
         self.store.make_room(paths, self.bytes)
         if not all(path.exists() for path in paths):
             log.info("Storing %.1f GB of features in %s. Delete it at any time.", self.bytes / 1e9, self.store.folder)
-            for image in track(self.images(), "Features", len(paths), console=Console(stderr=True)):
-                self.store.features(image)
+            # One image's products are too small to keep every core busy.
+            made = map_ahead(self.store.features, self.images(), usable_cores())
+            for _ in track(made, "Features", len(paths), console=Console(stderr=True)):
+                pass
 
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
         example, size = self.examples[index], np.array(self.augmentation.shape[::-1])
