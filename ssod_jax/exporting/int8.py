@@ -49,7 +49,7 @@ def _downstream(graph: onnx.GraphProto, starts: Iterable[onnx.NodeProto]) -> set
 
 
 def _dense_convolutions(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Those that come before any choice of candidates. What follows one is small, and moves boxes by a pixel."""
+    """Those that come before any choice of candidates."""
     later = _downstream(graph, (node for node in graph.node if node.op_type == "TopK"))
     return [node for node in graph.node if node.op_type == "Conv" and node.output[0] not in later]
 
@@ -65,6 +65,13 @@ def body(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     raw = _upstream(graph, (node for node in graph.node if node.op_type in NORMALISING and node.output[0] in hidden))
     chosen = hidden & _downstream(graph, (node for node in convolutions if node.output[0] not in raw))
     return [node for node in graph.node if node.output[0] in chosen]
+
+
+def _later_hidden_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Of what follows a choice of candidates, only these: the rest is cheap, or moves boxes by a pixel."""
+    convolutions, dense = [node for node in graph.node if node.op_type == "Conv"], _dense_convolutions(graph)
+    hidden = _upstream(graph, convolutions)
+    return [node for node in convolutions if node not in dense and node.output[0] in hidden]
 
 
 def _prepared(model: onnx.ModelProto, inputs: Inputs) -> onnx.ModelProto:
@@ -89,7 +96,7 @@ def quantise(model: onnx.ModelProto, inputs: Inputs, folder: Path) -> list[Path]
             _Feeds(inputs),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
-            nodes_to_quantize=list({node.name for node in body(model.graph)}),
+            nodes_to_quantize=list({node.name for node in (*body(model.graph), *_later_hidden_layers(model.graph))}),
             extra_options={"CalibMovingAverage": average},
         )
     return targets
