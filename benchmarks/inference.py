@@ -24,7 +24,7 @@ from ssod_jax.io.video import Frame, Video, VideoWriter
 SSOD = [sys.executable, "-m", "ssod_jax"]
 PEER_SCRIPT = Path(__file__).with_name("inference_peers.py")
 FULL_HD_FRAMES = 150
-NETWORKS = {"small": "`ssod_small`", "paper": "`ssod_paper`", "a3net": "A3Net, 1080p, one core"}
+NETWORKS = {"small": "`ssod_small`", "dino": "`ssod_dino`", "paper": "`ssod_paper`", "a3net": "A3Net, 1080p, one core"}
 PEERS = {"small": "YOLO26n", "paper": "SSD300"}
 
 

@@ -1,4 +1,4 @@
-"""`ssod_small` on VOC2007: a long run on a GPU, taught by `ssod_dino_voc`. All of the backbone but its stem learns."""
+"""The ready-trained `ssod_small_voc`: `ssod_small` on VOC2007 trainval, for longer and with more augmentation."""
 
 from ml_collections import ConfigDict
 
@@ -8,9 +8,8 @@ from ssod_jax import preset
 def get_config() -> ConfigDict:
     config = preset("ssod_small")
     config.data.update(source="VOCdevkit/VOC2007", train_split="trainval", val_split="holdout", holdout=0.03)
-    config.data.update(image_size=352, crop_size=0)
-    config.model.update(frozen_stages=1, frozen_norm=False)
-    config.augment.update(zoom=(0.55, 1.7), colour=0.8, mosaic=0.5)
-    config.optimizer.update(learning_rate=6e-3, backbone_rate=0.06, warmup_steps=200)
-    config.train.update(epochs=200.0, batch_size=64, evaluations=1, log_every=100, teacher="ssod_dino_voc")
+    config.data.update(image_size=320, crop_size=256)
+    config.augment.update(zoom=(0.65, 1.45), colour=0.4)
+    config.optimizer.update(learning_rate=8e-3, backbone_rate=0.0125, warmup_steps=60)
+    config.train.update(steps=3800, batch_size=16, evaluations=1, val_images=0, log_every=100)
     return config

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a run folder or a packed run")
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a run folder or a ready-trained detector")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
     parser.add_argument("--int8", action="store_true", help="quantise to 8 bits, and print what that costs")
     parser.add_argument("--nms", action="store_true", help="take images of any size, and give final boxes")

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-MODEL_HELP = "a run folder, an exported file, or a packed run"
+MODEL_HELP = "a run folder, an exported file, or a ready-trained detector such as ssod_small_voc"
 
 
 def accept_overrides(parser: argparse.ArgumentParser) -> None:
