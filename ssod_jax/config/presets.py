@@ -90,7 +90,7 @@ def ssod_paper() -> ConfigDict:
         "head": "multibox",
         "head_depth": 0,
     }
-    config.loss = {"box_weight": 1.0, "segmentation_weight": 1.0, "teacher_weight": 20.0}
+    config.loss = {"box_weight": 1.0, "segmentation_weight": 1.0}
     config.augment.update(crop="ssd", zoom=(0.7, 1.4), colour=1.0, least_visible=0.0)
     config.predict.update(nms_iou=0.45, min_score=0.01, metric="voc12_map", candidates=AUTO)
     config.data.update(image_size=300, resize="stretch", crop_size=0)
@@ -98,7 +98,7 @@ def ssod_paper() -> ConfigDict:
         learning_rate=1e-4, schedule="steps", warmup_steps=20, weight_decay=0.0, clip_norm=0.0, ema=0.0
     )
     config.optimizer.update(backbone_rate=1.0, backbone_limit=0.0, head_rate=1.0)
-    config.train.update(batch_size=32, epochs=200.0, evaluations=20, features="live", store_gb=20.0, teacher="")
+    config.train.update(batch_size=32, epochs=200.0, evaluations=20, features="live", store_gb=20.0)
     return with_flexible_keys(config)
 
 

@@ -20,8 +20,6 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
         "augment.chain": ("flip", "colour"),
         "train.features": "live",
         "train.store_gb": 20.0,
-        "train.teacher": "",
-        "loss.teacher_weight": 20.0,
         "predict.candidates": 128,
         "predict.tile": 0,
         "predict.tile_overlap": 0.25,

@@ -81,10 +81,6 @@ class Detector:
         """Whatever is worth drawing: "mask" as logits (b, h, w, classes + 1), and heat maps (b, h, w)."""
         return {}
 
-    def lesson(self, outputs: Any) -> list[Array]:
-        """What it shows a student, whose batches then hold these arrays as "lesson"."""
-        return []
-
     def pretrained(self) -> Variables:
         """The part of the variables that starts from trained weights."""
         return {}

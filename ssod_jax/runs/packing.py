@@ -29,7 +29,8 @@ def _portable(run: Run) -> dict[str, object]:
     """A local file of backbone weights is taken for a copy of the published ones."""
     config, defaults = flatten(run.config), flatten(base_config(run.config.detector))
     config |= {key: defaults[key] for key in LOCAL_KEYS}
-    config |= {key: value for key, value in {"train.features": AUTO, "train.teacher": ""}.items() if key in config}
+    if "train.features" in config:
+        config["train.features"] = AUTO
     if (weights := config.get("model.weights", "")).endswith(".safetensors") or Path(weights).is_file():
         log.warning("The file names the backbone's published weights in place of %s.", weights)
         config["model.weights"] = AUTO

@@ -17,7 +17,6 @@ from ssod_jax.io.overlap import usable_cores
 from ssod_jax.runs.checkpoints import CheckpointManager
 from ssod_jax.training.state import State, create_state, starting_variables
 from ssod_jax.training.step import Metrics, Update
-from ssod_jax.training.teacher import Teacher
 from ssod_jax.types import Batch, Example
 
 MOST_WORKERS = 12
@@ -37,10 +36,6 @@ class Trainer:
         sampler = self.detector.sampler(examples, augment=True)
         getattr(sampler, "prepare", lambda: None)()
         self.batches = Batches(sampler, train.batch_size, config.seed, jax.process_index(), jax.process_count())
-        self.teacher = None
-        if train.get("teacher"):
-            image = sampler.sample(0, np.random.default_rng(0))["image"]
-            self.teacher = Teacher(train.teacher, detector, image.shape, self.layout)
         self.update = Update.of(detector, config)
         self.compiled = jit(Update.__call__, self.update, donate_argnums=0, out_shardings=self.layout.everywhere)
 
@@ -66,8 +61,6 @@ class Trainer:
     def step(self, batch: Batch, learning_rate: float) -> Metrics:
         """Returns before the step has run."""
         rows, seed = self.layout.shard(batch, self.batches.ragged), np.uint32(self.config.seed)
-        if self.teacher:
-            rows["lesson"] = self.teacher(rows["image"])
         self.state, metrics = self.compiled(self.state, rows, np.float32(learning_rate), seed)
         return metrics
 

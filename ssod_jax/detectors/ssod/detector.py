@@ -14,7 +14,6 @@ from ssod_jax.config.limits import AUTO, check_limits, choice
 from ssod_jax.data.samples import BoxSampler
 from ssod_jax.detectors.base import BoxDetector, Path, Variables, box_settings
 from ssod_jax.detectors.ssod.hourglass import Hourglass
-from ssod_jax.detectors.ssod.imitation import imitation_loss
 from ssod_jax.detectors.ssod.network import Network, Outputs
 from ssod_jax.detectors.ssod.segmentation import Segmentation, segmentation_loss
 from ssod_jax.detectors.ssod.store import FeatureStore
@@ -38,7 +37,6 @@ LIMITS = {
     "model.head_depth": (0, 8),
     "loss.box_weight": (0, math.inf),
     "loss.segmentation_weight": (0, math.inf),
-    "loss.teacher_weight": (0, math.inf),
     "optimizer.backbone_rate": (0, math.inf),
     "optimizer.backbone_limit": (0, math.inf),
     "optimizer.head_rate": (0, math.inf),
@@ -55,7 +53,6 @@ class Ssod(BoxDetector):
     head_rate: float
     box_weight: float
     segmentation_weight: float
-    teacher_weight: float
     store_gb: float = field(compare=False)
     """The feature store's limit, or 0 if features are computed in the step."""
     flip: bool = field(compare=False)
@@ -76,12 +73,7 @@ class Ssod(BoxDetector):
         terms = {name: self.box_weight * term if name.endswith("box_loss") else term for name, term in terms.items()}
         if outputs.mask is not None:
             terms["segmentation_loss"] = self.segmentation_weight * segmentation_loss(outputs.mask, batch["mask"])
-        if "lesson" in batch:
-            terms["imitation_loss"] = self.teacher_weight * imitation_loss(outputs.levels, list(batch["lesson"]))
         return terms
-
-    def lesson(self, outputs: Outputs) -> list[Array]:
-        return outputs.levels
 
     def decode(self, outputs: Outputs) -> dict[str, Array]:
         return self.module.prediction.decode(outputs.head, outputs.grid)
@@ -180,7 +172,6 @@ def build(config: ConfigDict, classes: tuple[str, ...], compute: Compute) -> Sso
         head_rate=optimizer.head_rate,
         box_weight=config.loss.box_weight,
         segmentation_weight=config.loss.segmentation_weight,
-        teacher_weight=config.loss.teacher_weight,
         store_gb=config.train.store_gb * stored,
         flip=config.augment.flip and "flip" in config.augment.chain,
     )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from ssod_jax.detectors.ssod.heads.base import Grid, Head, Level, Pyramid
+from ssod_jax.detectors.ssod.heads.base import Grid, Head, Pyramid
 from ssod_jax.detectors.ssod.hourglass import Hourglass
 from ssod_jax.detectors.ssod.segmentation import Segmentation
 from ssod_jax.errors import UserError
@@ -19,7 +19,6 @@ class Outputs(NamedTuple):
     grid: Grid
     mask: Float[Array, "b h w classes+1"] | None
     attention: list[Float[Array, "b _ _"]]
-    levels: list[Level]
 
 
 class Network(nn.Module):
@@ -62,4 +61,4 @@ class Network(nn.Module):
             raise UserError(f"The backbone's strides, {self.backbone.strides}, call for maps of {due}, not {found}.")
         levels, attention = self.hourglass(maps[len(self.hourglass.down_repeats) - len(grid.strides) :], train)
         mask = self.segmentation(levels, train) if self.segmentation else None
-        return Outputs(self.prediction(Pyramid(levels, maps[0], grid), train), grid, mask, attention, levels)
+        return Outputs(self.prediction(Pyramid(levels, maps[0], grid), train), grid, mask, attention)
