@@ -17,7 +17,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/ssod train --workdir=$(DEMO) --config.train.minutes=2 $(FLAGS)
+	$(BIN)/ssod train --workdir=$(DEMO) --config.train.steps=300 --config.data.image_size=192 $(FLAGS)
 	$(BIN)/ssod evaluate $(DEMO) --split=test
 	$(BIN)/python -m ssod_jax.data.scenes runs/scenes
 	$(BIN)/ssod predict $(DEMO) runs/scenes --out=$(DEMO)/pictures --masks

@@ -17,8 +17,10 @@ from tiny_a3net import tiny_a3net_config
 
 import ssod_jax
 from ssod_jax.cli import main
+from ssod_jax.config import ready
 from ssod_jax.config.overrides import override
 from ssod_jax.config.presets import PRESETS
+from ssod_jax.runs.packing import pack
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -74,7 +76,7 @@ def desk(tmp_path_factory, tiny_presets):
     """The files that the manual takes a reader to have."""
     root = tmp_path_factory.mktemp("desk")
     write_datasets(root)
-    for name in ("smear.jpg", "street.jpg", "photos/a.jpg"):
+    for name in ("smear.jpg", "photo.jpg", "street.jpg", "photos/a.jpg"):
         image(root / name)
     write_video(root / "clip.mp4")
     for name in ("configs", "experiments"):
@@ -82,6 +84,7 @@ def desk(tmp_path_factory, tiny_presets):
     with contextlib.chdir(root):
         assert main(["train", "--data=VOC2007", "--workdir=runs/voc"]) == 0
         assert main(["export", "runs/voc", "--out=model.onnx"]) == 0
+        pack(ssod_jax.Run.open("runs/voc"), root / "ready/ssod_small_voc.safetensors")
     return root
 
 
@@ -98,6 +101,7 @@ def run_command(words):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 def test_the_page_runs(page, desk, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    monkeypatch.setattr(ready, "FOLDER", desk / "ready")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     if "--workdir=runs/voc " in page.read_text():
         shutil.rmtree("runs/voc")
