@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from halves import write_video
 from label_files import coco_json, idx, image, voc_folder, write
-from tiny import tiny_config
+from tiny import tiny_config, tiny_flags
 from tiny_a3net import tiny_a3net_config
 
 import ssod_jax
@@ -93,6 +93,8 @@ def run_command(words):
         words = [*words, "--data=VOC2012"]  # In place of the download.
     if words[0] == "sweep" and not any(word.startswith(("--trial=", "--dry-run")) for word in words):
         words = [*words, "--trial=2"]  # In the ablation that is the whole network, which is compiled already.
+    if "--config=configs/ssod_small_voc.py" in words:  # It sets a length and a size of its own.
+        words = [*words, *tiny_flags(SHORT | {"data.source": "VOC2007", "data.holdout": 0.2})]
     if words[0] == "benchmark":
         words = [*words, "--seconds=0.1"]
     assert main(words) == 0, f"ssod {shlex.join(words)}"
