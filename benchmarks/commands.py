@@ -86,7 +86,7 @@ def main() -> None:
     accept_record(parser)
     args = parser.parse_args()
     warm, *_ = folders = [args.workdir / name for name in ("warm", "small", "large")]
-    for folder, count in zip(folders, (SMALL // 4, SMALL, 10 * SMALL), strict=True):
+    for folder, count in zip(folders, (SMALL, SMALL, 10 * SMALL), strict=True):
         write_inputs(folder, count, args)
     if not (args.workdir / "int8.onnx").exists():
         seconds("ssod export {run} --out=../int8.onnx --int8 --data=data", warm, args.run)

@@ -45,7 +45,9 @@ class BareSsd(torch.nn.Module):
 def yolo() -> torch.nn.Module:
     from ultralytics import YOLO
 
-    return YOLO("yolo26n.yaml").model.fuse(verbose=False)
+    model = YOLO("yolo26n.yaml").model
+    model.end2end = True
+    return model.fuse(verbose=False)
 
 
 PEERS: dict[str, Callable[[], torch.nn.Module]] = {
@@ -116,7 +118,7 @@ def main() -> None:
     torch.set_num_threads(CORES)
     module = PEERS[args.peer]().eval()
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def eager(images: np.ndarray) -> object:
         return module(torch.from_numpy(images))
 

@@ -19,7 +19,7 @@ from pycocotools.cocoeval import COCOeval
 from ssod_jax.boxes import area, centres, from_centres, sizes
 from ssod_jax.evaluation.metrics.coco import coco_scores, to_xywh
 from ssod_jax.evaluation.metrics.matching import match
-from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth, Table
+from ssod_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
 from ssod_jax.evaluation.metrics.voc import curves, voc_metrics
 
 OBJECTS, DETECTIONS = 7, 100
@@ -48,7 +48,7 @@ def voc(truth: GroundTruth, found: DetectionTable) -> dict[str, float]:
     return voc_metrics(curves(match(truth, found)))
 
 
-def records(table: Table, **columns: np.ndarray) -> list[dict]:
+def records(table: GroundTruth | DetectionTable, **columns: np.ndarray) -> list[dict]:
     columns |= {"image_id": table.images, "category_id": table.labels, "bbox": to_xywh(table.boxes)}
     return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
 
