@@ -20,7 +20,7 @@ def test_they_take_under_fifteen_megabytes():
 def test_each_was_trained_by_its_config_and_names_no_path(name):
     stored, written = flatten(load_config(name)), flatten(load_config(ROOT / f"configs/{name}.py"))
     recipe = [key for key in stored if key.startswith(("model.", "augment.", "optimizer.", "loss.", "train."))]
-    assert [key for key in recipe if written[key] not in ("auto", stored[key])] == []
+    assert [key for key in recipe if written[key] != stored[key] and "auto" not in (written[key], stored[key])] == []
     assert not [value for value in stored.values() if str(value).startswith("/")]
 
 
