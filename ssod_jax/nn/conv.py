@@ -13,10 +13,15 @@ from ssod_jax.boxes import AnyArray
 from ssod_jax.nn.kernels.compute import PORTABLE, Compute, product_precision
 from ssod_jax.nn.kernels.depthwise import depthwise_conv
 from ssod_jax.nn.kernels.matmul import Kernel, Map, matmul_conv
+from ssod_jax.nn.kernels.winograd import winograd_conv
 
 TINY_MAP = 14 * 14
 FEW_CHANNELS, FEW_STRIDED_FEATURES = 16, 48
 """With fewer, laying out the windows costs more than the product saves."""
+MANY_CHANNELS = 256
+"""With this many, the products are quicker than the native convolution in float32 too."""
+WINOGRAD_MAP, WINOGRAD_WORK = 8 * 8, 3_000_000
+"""On fewer cells, changing the kernel's basis costs too much. With less work for each tap, compiling does."""
 
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 
@@ -34,6 +39,10 @@ def convolve(x: Map, kernel: Kernel, stride: int, padding: int, compute: Compute
         return depthwise_conv(x, kernel, stride, padding)
     if compute.matmul and (channels, stride, size % 4, padding, x.shape[2] % 2) == (3, 2, 3, size // 2, 0):
         return _stem_on_pairs(x, kernel, compute)
+    if compute.matmul and compute.dtype == jnp.float32 and (size, stride, padding) == (3, 1, 1):
+        cells = x.shape[1] * x.shape[2]
+        if min(channels, features) >= FEW_CHANNELS and cells >= max(WINOGRAD_MAP, WINOGRAD_WORK / channels / features):
+            return winograd_conv(x, kernel)
     if compute != PORTABLE and not depthwise:
         if pointwise and features == 1:
             return (x[:, ::stride, ::stride] * kernel[0, 0, :, 0].astype(x.dtype)).sum(axis=-1, keepdims=True)
@@ -42,7 +51,7 @@ def convolve(x: Map, kernel: Kernel, stride: int, padding: int, compute: Compute
             return jnp.matmul(x[:, ::stride, ::stride], weights, precision=product_precision(compute.dtype))
         half = compute.matmul and compute.dtype == jnp.bfloat16
         pays = x.shape[1] * x.shape[2] <= TINY_MAP or (half and (stride == 1 or features >= FEW_STRIDED_FEATURES))
-        if pointwise or (pays and channels >= FEW_CHANNELS):
+        if pointwise or (pays and channels >= FEW_CHANNELS) or (compute.matmul and channels >= MANY_CHANNELS):
             return matmul_conv(x.astype(jnp.float32), kernel, stride, padding, compute.dtype).astype(x.dtype)
     return _native(x, kernel, (stride, stride), [(padding, padding)] * 2, compute)
 

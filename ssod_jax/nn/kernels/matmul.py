@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -21,6 +22,7 @@ Kernel = Float[Array, "k k c f"]
 
 NARROW = 8
 """XLA has no bfloat16 kernel for a matrix that is nearly a vector."""
+MANY_POSITIONS, MANY_VALUES = 2048, 2_000_000
 
 
 def _product(a: Float[Array, "... k"], b: Float[Array, "k n"]) -> Float[Array, "... n"]:
@@ -36,7 +38,23 @@ def _channels_first(x: Map) -> Float[Array, "c positions"]:
     is transposed before it is flattened."""
     if x.dtype == jnp.float32:
         return x.reshape(-1, x.shape[3]).T
-    return x.transpose(3, 0, 1, 2).reshape(x.shape[3], -1)
+    return _copied(lambda x: x.transpose(3, 0, 1, 2).reshape(x.shape[3], -1), x)
+
+
+def _over_positions(x: Map, dy: Map) -> Float[Array, "c f"]:
+    """The sum of each position's outer product. In float32 XLA reads down the whole of both maps for each block of
+    the result, so large ones go a row at a time, which stays in the cache. Several devices would confer on each row."""
+
+    def product(x: Map, dy: Map) -> Float[Array, "c f"]:
+        return _product(_channels_first(x), dy.reshape(-1, dy.shape[3]))
+
+    def add_row(row: Array, total: Array) -> Array:
+        return total + product(*(lax.dynamic_slice_in_dim(each, row, 1, axis=1) for each in (x, dy)))
+
+    large = x.size // x.shape[3] >= MANY_POSITIONS and x.size + dy.size >= MANY_VALUES
+    if large and x.dtype == jnp.float32 and x.shape[1] > 1 and jax.device_count() == 1:
+        return lax.fori_loop(np.uint32(0), np.uint32(x.shape[1]), add_row, jnp.zeros((x.shape[3], dy.shape[3])))
+    return product(x, dy)
 
 
 def _copied(copy: Callable[[Array], Array], x: Array) -> Array:
@@ -104,11 +122,11 @@ def _backward(stride: int, padding: int, dtype: Any, saved: tuple[Map, Kernel], 
     size, _, channels, features = kernel.shape
     margin = size - 1 - padding
     if (size, stride, padding, dtype) == (1, 1, 0, jnp.float32):
-        return _product(dy, kernel[0, 0].T), _product(_channels_first(x), dy.reshape(-1, features))[None, None]
+        return _product(dy, kernel[0, 0].T), _over_positions(x, dy)[None, None]
     if _by_outputs(x, kernel, stride):
         windows = _windows(dy, size, 1, margin)
         dx = _product(windows, kernel[::-1, ::-1].swapaxes(2, 3).reshape(-1, channels))
-        dkernel = _product(_copied(_channels_first, windows), x.reshape(-1, channels))
+        dkernel = _over_positions(windows, x)
         return dx, dkernel.reshape(size, size, features, channels).swapaxes(2, 3)[::-1, ::-1]
     if _by_strips(x, kernel, stride):
         strips = _strips(dy, size, 1, margin)  # These serve both gradients.
@@ -117,10 +135,13 @@ def _backward(stride: int, padding: int, dtype: Any, saved: tuple[Map, Kernel], 
         dkernel = _product(rows.reshape(size * channels, -1), strips.reshape(-1, size * features))
         return dx, dkernel.reshape(size, channels, size, features).swapaxes(1, 2)[:, ::-1]
     gather = partial(_windows, size=size, stride=stride, padding=padding)
-    dwindows = _product(kernel.reshape(-1, features), _channels_first(dy))
-    dwindows = dwindows.reshape(-1, *dy.shape[:3]).transpose(1, 2, 3, 0)
+    if dtype == jnp.float32:
+        dwindows = _product(dy, kernel.reshape(-1, features).T)
+    else:
+        dwindows = _product(kernel.reshape(-1, features), _channels_first(dy))
+        dwindows = dwindows.reshape(-1, *dy.shape[:3]).transpose(1, 2, 3, 0)
     (dx,) = jax.linear_transpose(gather, jax.ShapeDtypeStruct(x.shape, jnp.float32))(dwindows)
-    return dx, _product(_copied(_channels_first, gather(x)), dy.reshape(-1, features)).reshape(kernel.shape)
+    return dx, _over_positions(gather(x), dy).reshape(kernel.shape)
 
 
 matmul_conv.defvjp(_forward, _backward)
