@@ -10,7 +10,7 @@ from figures import accept_record, points, record
 
 import ssod_jax
 
-COLUMNS = {"accuracy": "Accuracy", "voc07_map": "VOC07 mAP", "voc12_map": "VOC12 mAP", "coco_ap": "COCO AP"}
+COLUMNS = {"voc07_map": "VOC07 mAP", "voc12_map": "VOC12 mAP", "coco_ap": "COCO AP"}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -24,4 +24,6 @@ if __name__ == "__main__":
     scores = ssod_jax.evaluate(args.model, args.data, split=args.split, masks=False, out=args.out)
     row = {"Model": f"`{Path(args.model).name}`", "Data": f"{Path(args.data).name} `{args.split}`"}
     row |= {"Images": scores["images"]} | {name: points(scores[key]) for key, name in COLUMNS.items() if key in scores}
+    if "accuracy" in scores:
+        row["Accuracy"] = f"{scores['accuracy']:.2%}"
     record(args.record, args.table, row, keys=2)

@@ -10,7 +10,7 @@ TINY = {
     "model.backbone_width": 8,
     "model.weights": "none",
     "model.down_width": 16,
-    "model.down_repeats": (1,),
+    "model.down_repeats": (),
     "model.up_width": 24,
     "model.segmentation_width": 8,
     "optimizer.learning_rate": 1e-2,

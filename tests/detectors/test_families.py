@@ -17,7 +17,7 @@ PLAIN = {"augment.crop": "none", "augment.flip": False, "augment.colour": 0, "tr
 CONFIGS = {
     # At 64 pixels, the smallest shapes fall between the cells' centres.
     "ssod-refined": tiny_config(OVERFIT | PLAIN | {"data.image_size": 96}),
-    "ssod-multibox": tiny_config(OVERFIT | PLAIN, base="ssod_paper"),
+    "ssod-multibox": tiny_config(OVERFIT | PLAIN | {"model.down_repeats": (1,)}, base="ssod_paper"),
     "a3net": override(tiny_a3net_config(), OVERFIT),
 }
 

@@ -15,11 +15,14 @@ from tiny import tiny_config
 
 from ssod_jax import UserError, train
 from ssod_jax.backend import devices
+from ssod_jax.config.overrides import load_module
 from ssod_jax.runs.run import Run
 from ssod_jax.training import validation
 
 SETTINGS = {"data.source": "scenes:25", "train.steps": 4, "train.log_every": 1, "optimizer.learning_rate": 1e-4}
-SETTINGS |= {"model.head": "aligned", "model.attention": "none", "model.finest_stride": 32}  # Each layout compiles it.
+# Each layout compiles it, so it is the least network that has BatchNorm and both kinds of loss.
+SETTINGS |= {"model.head": "aligned", "model.attention": "none", "model.backbone": "plain"}
+SETTINGS |= {"backbone.plain.widths": (8, 8), "backbone.plain.depth": 1}
 
 
 def weight_sum(folder):
@@ -28,6 +31,7 @@ def weight_sum(folder):
 
 def observe(folder, trained, *others):
     """Trains in `folder`, detects with the run `trained`, and opens the runs `others`."""
+    load_module(Path(__file__).parents[2] / "examples/plain_backbone.py")
     run = train(tiny_config(SETTINGS), folder)
     val, predictor, seen = run.training_splits()[1], Run.open(trained).predictor(), []
     stream = predictor.stream
