@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 
@@ -23,10 +24,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def trained_run(tmp_path_factory):
+def trained_run(tmp_path_factory, worker_id):
     """A tiny SSOD that finds some of the objects in generated scenes. Tests must not change its folder."""
     config = tiny_config({"data.source": "scenes:64", "train.steps": 300, "train.log_every": 20})
-    return ssod_jax.train(config, tmp_path_factory.mktemp("trained") / "run")
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+    with (shared / "trained.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # The first worker trains it, and the others find it finished.
+        return ssod_jax.train(config, shared / "trained" / "run")
 
 
 @pytest.fixture(scope="module", autouse=True)

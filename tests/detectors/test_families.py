@@ -24,7 +24,9 @@ CONFIGS = {
 
 @pytest.fixture(scope="module", params=CONFIGS)
 def run(request, tmp_path_factory):
-    return ssod_jax.train(CONFIGS[request.param], tmp_path_factory.mktemp("family") / "run")
+    with pytest.MonkeyPatch.context() as patch:  # Over hundreds of steps, optimised code repays its compiling.
+        patch.setattr("ssod_jax.backend.compiling._compiler_options", lambda: {"xla_backend_optimization_level": 1})
+        return ssod_jax.train(CONFIGS[request.param], tmp_path_factory.mktemp("family") / "run")
 
 
 def training_score(model, capsys):

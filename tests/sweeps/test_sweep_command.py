@@ -221,7 +221,8 @@ def test_the_sampler_sees_each_finished_trial_of_a_search_over_lists(sweep, ran,
     studies, ask = [], optuna.Study.ask
     monkeypatch.setattr(optuna.Study, "ask", lambda study, space: studies.append(study) or ask(study, space))
     space = f"{{'model.down_repeats': CategoricalDistribution({choices})}}"
-    assert sweep(f"TRIALS = 4\nspace = lambda: {space}", "--report-metric=loss") == 0
+    base = "tiny = get_config\nget_config = lambda: tiny({'model.down_repeats': (1,)})"
+    assert sweep(f"{base}\nTRIALS = 4\nspace = lambda: {space}", "--report-metric=loss") == 0
     assert [trial.value for trial in studies[-1].trials[:-1]] == [-1] * 3  # The loss is to be low.
 
 
