@@ -1,4 +1,4 @@
-"""Every GPU figure in docs/results.md: accuracy on VOC2007, speed beside PyTorch, and the ablation.
+"""What needs a GPU: accuracy on VOC2007, speed beside PyTorch, and the ablation.
 
     python benchmarks/gpu.py VOCdevkit/VOC2007 --workdir runs/gpu
 
@@ -18,7 +18,7 @@ PROJECT = Path(__file__).resolve().parents[1]
 SSOD = [sys.executable, "-m", "ssod_jax"]
 PARTS = ("ssod_paper", "ssod", "speed", "ablation")
 ABLATION_STEPS = 1400
-"""About ten minutes of one CPU core."""
+"""About two epochs."""
 REHEARSAL = {"train.steps": 3, "train.batch_size": 2, "train.val_images": 4, "data.image_size": 64}
 
 

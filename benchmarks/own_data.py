@@ -53,7 +53,7 @@ def main() -> None:
             print("AP50:", *(f"{label} {points(value)}" for label, value in ours["by_class"]["coco_ap50"].items()))
             row = {"Set": name.title(), "Steps": ours["steps"], "AP50": points(ours["coco_ap50"])}
             row |= {"AP": points(ours["coco_ap"]), "Published, from COCO's weights": f"{peer}: {ap50} AP50, {ap} AP"}
-            record(args.record, "own_data", row | {"Share of its AP": f"{100 * ours['coco_ap'] / ap:.0f}%"})
+            record(args.record, "own_data", row | {"Share of its AP": f"{row['AP'] / ap:.0%}"})
 
 
 if __name__ == "__main__":

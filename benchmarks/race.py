@@ -68,6 +68,9 @@ def record_means(args: argparse.Namespace, minutes: float) -> None:
     race = {"data": args.data.name, "detector": args.detector, "budget": minutes}
     runs = [row for row in read_results(args.workdir) if race.items() <= row.items()]
     row = {"Data": f"{args.data.name} `{args.test}`", "Detector": args.detector, "Minutes": minutes, "Seeds": len(runs)}
+    if args.detector not in PEERS:
+        summaries = args.workdir.glob(f"{'-'.join(map(str, race.values()))}-*/run/summary.json")
+        row["Steps"] = round(statistics.mean(json.loads(path.read_text())["step"] for path in summaries))
     means = {column: round(statistics.mean(run[key] for run in runs), 1) for key, column in SCORES.items()}
     record(args.record, "race", row | means, keys=3)
 

@@ -20,8 +20,9 @@ FEW_CHANNELS, FEW_STRIDED_FEATURES = 16, 48
 """With fewer, laying out the windows costs more than the product saves."""
 MANY_CHANNELS = 256
 """With this many, the products are quicker than the native convolution in float32 too."""
-WINOGRAD_MAP, WINOGRAD_WORK = 8 * 8, 3_000_000
-"""On fewer cells, changing the kernel's basis costs too much. With less work for each tap, compiling does."""
+WINOGRAD_POSITIONS, WINOGRAD_WORK = 512, 24_000_000
+"""With fewer positions in a batch, changing the kernel's basis costs too much. With less work for each tap, changing
+the map's does."""
 
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 
@@ -40,8 +41,8 @@ def convolve(x: Map, kernel: Kernel, stride: int, padding: int, compute: Compute
     if compute.matmul and (channels, stride, size % 4, padding, x.shape[2] % 2) == (3, 2, 3, size // 2, 0):
         return _stem_on_pairs(x, kernel, compute)
     if compute.matmul and compute.dtype == jnp.float32 and (size, stride, padding) == (3, 1, 1):
-        cells = x.shape[1] * x.shape[2]
-        if min(channels, features) >= FEW_CHANNELS and cells >= max(WINOGRAD_MAP, WINOGRAD_WORK / channels / features):
+        least = max(WINOGRAD_POSITIONS, WINOGRAD_WORK / channels / features)
+        if min(channels, features) >= FEW_CHANNELS and x.size // x.shape[-1] >= least:
             return winograd_conv(x, kernel)
     if compute != PORTABLE and not depthwise:
         if pointwise and features == 1:

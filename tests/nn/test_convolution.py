@@ -22,7 +22,7 @@ LAYERS = [
     (2, 9, 10, 3, 8, 3, 2, 1),
     (2, 12, 12, 3, 8, 7, 2, 3),
     # Large enough for Winograd's tiles, which do not divide the map; then for a gradient that goes row by row.
-    (2, 13, 18, 128, 104, 3, 1, 1),
+    (2, 15, 18, 224, 208, 3, 1, 1),
     (2, 33, 32, 512, 448, 1, 1, 0),
     # With no channels given, the layer is depthwise.
     (2, 9, 10, None, 8, 3, 1, 1),
