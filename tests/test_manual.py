@@ -62,8 +62,8 @@ def write_datasets(root):
     rows = [f"{number:05}.ppm;{sign};5;{sign + 35};44;{sign}" for number in (*range(8), 600) for sign in range(43)]
     write(root / "FullIJCNN2013/gt.txt", "\n".join(rows))
     for split in ("train", "t10k"):
-        idx(root / f"mnist/{split}-images-idx3-ubyte", np.random.default_rng(len(split)).integers(256, size=(20, 8, 8)))
-        idx(root / f"mnist/{split}-labels-idx1-ubyte", np.arange(20) % 2)
+        idx(root / f"MNIST/{split}-images-idx3-ubyte", np.random.default_rng(len(split)).integers(256, size=(20, 8, 8)))
+        idx(root / f"MNIST/{split}-labels-idx1-ubyte", np.arange(20) % 2)
     image(root / "val2017/1.jpg")
     coco_json(root / "annotations/instances_val2017.json", {1: "1.jpg"}, [(1, 3, [10, 20, 30, 30])], {3: "car"})
     write(
