@@ -119,7 +119,7 @@ def test_int8_reports_its_cost(trained_run, traced_once, tmp_path, capsys, monke
     assert report["int8_scores"]["voc12_map"] == pytest.approx(report["float_scores"]["voc12_map"], abs=0.15)
     kernels = [tensor for tensor in onnx.load(tmp_path / "int8.onnx").graph.initializer if len(tensor.dims) == 4]
     convolutions = [node for node in body(traced_once.graph) if node.op_type == "Conv"]
-    assert sum(tensor.data_type == onnx.TensorProto.INT8 for tensor in kernels) >= len(convolutions) > 20
+    assert sum(tensor.data_type == onnx.TensorProto.INT8 for tensor in kernels) >= len(convolutions) > 30
     small, val = ssod_jax.load(tmp_path / "int8.onnx"), trained_run.training_splits()[1]
     assert small.spec.threshold == report["threshold"] == choose_threshold(val, detect(small, val), small.spec)
     assert small.spec.threshold != trained_run.spec.threshold

@@ -7,6 +7,8 @@ from ssod_jax.nn.blocks import upsample
 from ssod_jax.nn.conv import convolve
 from ssod_jax.nn.kernels.compute import PORTABLE, Compute
 
+WINOGRAD = (2, 15, 18, 224, 208, 3, 1, 1)
+"""Its tiles do not divide this map. It alone rounds more than the native convolution."""
 LAYERS = [
     # batch, height, width, channels, features, kernel, stride, padding
     (2, 9, 10, 16, 24, 3, 1, 1),
@@ -21,9 +23,8 @@ LAYERS = [
     (2, 16, 15, 16, 48, 3, 2, 1),
     (2, 9, 10, 3, 8, 3, 2, 1),
     (2, 12, 12, 3, 8, 7, 2, 3),
-    # Large enough for Winograd's tiles, which do not divide the map; then for a gradient that goes row by row.
-    (2, 15, 18, 224, 208, 3, 1, 1),
-    (2, 33, 32, 512, 448, 1, 1, 0),
+    WINOGRAD,
+    (2, 33, 32, 512, 448, 1, 1, 0),  # Large enough for its kernel's gradient to go row by row.
     # With no channels given, the layer is depthwise.
     (2, 9, 10, None, 8, 3, 1, 1),
     (2, 9, 10, None, 8, 5, 2, 2),
@@ -49,7 +50,7 @@ def test_every_path_gives_the_native_values_and_gradients(layer):
     )
     native, single, half, accelerated = (jax.jit(results, static_argnums=0)(compute) for compute in computes)
     for expected, in_float32, in_bfloat16, elsewhere in zip(native, single, half, accelerated, strict=True):
-        assert np.abs(in_float32 - expected).max() < 3e-5 * np.abs(expected).max()
+        assert np.abs(in_float32 - expected).max() < (3e-5 if layer == WINOGRAD else 1e-5) * np.abs(expected).max()
         assert np.abs(elsewhere - expected).max() < 1e-5 * np.abs(expected).max()
         assert np.abs(in_bfloat16 - expected).max() < 2e-2 * np.abs(expected).max()
 
