@@ -33,8 +33,8 @@ def read_results(workdir: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def run_ours(args: argparse.Namespace, folder: Path, minutes: float, seed: int) -> float:
-    """Returns the minutes that training took."""
+def run_ours(args: argparse.Namespace, folder: Path, minutes: float, seed: int) -> dict[str, float]:
+    """Returns the minutes and the steps that training took."""
     settings = {"train.minutes": minutes, "seed": seed, "data.train_split": args.train, "data.val_split": "none"}
     command = [*SSOD, "train", f"--config={args.detector}", f"--data={args.data}", f"--workdir={folder / 'run'}"]
     command += [f"--config.{key}={value}" for key, value in settings.items()]
@@ -43,10 +43,10 @@ def run_ours(args: argparse.Namespace, folder: Path, minutes: float, seed: int) 
     taken = (time.monotonic() - start) / 60
     evaluate = [*SSOD, "evaluate", folder / "run", f"--split={args.test}", f"--out={folder}", "--no-masks"]
     subprocess.run(evaluate, check=True, stdout=subprocess.DEVNULL)
-    return taken
+    return {"minutes": taken, "steps": json.loads((folder / "run/summary.json").read_text())["step"]}
 
 
-def run_peer(args: argparse.Namespace, folder: Path, minutes: float, seed: int) -> float:
+def run_peer(args: argparse.Namespace, folder: Path, minutes: float, seed: int) -> dict[str, float]:
     dataset = open_dataset(str(args.data))
     train = [
         {
@@ -61,7 +61,7 @@ def run_peer(args: argparse.Namespace, folder: Path, minutes: float, seed: int) 
     task = {"classes": dataset.classes, "train": train, "test": test, "size": args.peer_size}
     (folder / "task.json").write_text(json.dumps(task | {"minutes": minutes, "seed": seed}))
     subprocess.run([args.peers, Path(__file__).with_name("race_peers.py"), args.detector, folder], check=True)
-    return minutes
+    return {"minutes": minutes}
 
 
 def record_means(args: argparse.Namespace, minutes: float) -> None:
@@ -69,8 +69,7 @@ def record_means(args: argparse.Namespace, minutes: float) -> None:
     runs = [row for row in read_results(args.workdir) if race.items() <= row.items()]
     row = {"Data": f"{args.data.name} `{args.test}`", "Detector": args.detector, "Minutes": minutes, "Seeds": len(runs)}
     if args.detector not in PEERS:
-        summaries = args.workdir.glob(f"{'-'.join(map(str, race.values()))}-*/run/summary.json")
-        row["Steps"] = round(statistics.mean(json.loads(path.read_text())["step"] for path in summaries))
+        row["Steps"] = round(statistics.mean(run["steps"] for run in runs))
     means = {column: round(statistics.mean(run[key] for run in runs), 1) for key, column in SCORES.items()}
     record(args.record, "race", row | means, keys=3)
 
@@ -94,7 +93,7 @@ def main() -> None:
             continue
         folder = args.workdir / "-".join(map(str, race.values()))
         folder.mkdir(parents=True)  # What an interrupted race left would give the next a head start.
-        race["minutes"] = (run_peer if args.detector in PEERS else run_ours)(args, folder, minutes, seed)
+        race |= (run_peer if args.detector in PEERS else run_ours)(args, folder, minutes, seed)
         score = [*SSOD, "score", folder / "detections.json", f"--data={args.data}", f"--split={args.test}", "--json"]
         scores = json.loads(subprocess.run(score, check=True, stdout=subprocess.PIPE).stdout)
         race |= {key: round(100 * scores[key], 2) for key in SCORES}
